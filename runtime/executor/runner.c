@@ -1,0 +1,134 @@
+#include "executor/pool.h"
+
+void runner_init(struct runner *runner, struct pool *pool) {
+    *runner = (struct runner){.pool = pool, .deadline = NANOS_NEVER};
+    list_append(&pool->runners, &runner->link);
+}
+
+struct runner *runner_in(const struct pool *pool) {
+    struct runner *runner = this_thread.runner;
+    while (runner && runner->pool != pool) runner = runner->outer;
+    return runner;
+}
+
+bool runner_cancelled(const struct runner *runner) {
+    const struct task *task = runner ? peek(&runner->task) : NULL;
+    return task && task_settled(task);
+}
+
+void runner_start_clock(struct runner *runner) {
+    struct pool *pool = runner->pool;
+    const struct task *task = peek(&runner->task);
+    nanos limit = task->schedule ? task->schedule->time_limit : pool->settings.time_limit;
+    if (likely(limit == NANOS_NEVER) || task->silent) return;
+    nanos deadline = nanos_add(os_now(), limit);
+    /* The timer clears its alarm before it reads the deadlines, so one of the two sees the other. */
+    atomic_store(&runner->deadline, deadline);
+    if (deadline >= atomic_load(&pool->alarm)) return;
+    lock_acquire(&pool->lock);
+    timer_ring_at_locked(pool, deadline);
+    lock_release(&pool->lock);
+}
+
+static void count_run(const struct runner *runner, struct tally *tally, int64_t waited) {
+    histogram_add(&tally->wait, waited);
+    histogram_add(&tally->run, runner->run_ticks ? runner->run_ticks : os_ticks() - runner->started_at);
+    if (runner->reset_ticks) histogram_add(&tally->reset, runner->reset_ticks);
+}
+
+/* The common end: a worker settles its own task, and takes no shared lock. False if it lost the race. */
+static bool finish_quickly(struct runner *runner, struct task *task, luapool_task_status status,
+                           int64_t waited) {
+    lock_acquire(&runner->lock);
+    bool won = !word_settled(task_advance(task, status | TASK_STOPPED));
+    if (won) {
+        poke(&runner->task, NULL);
+        runner->tally->settled[status]++;
+        count_run(runner, runner->tally, waited);
+    }
+    lock_release(&runner->lock);
+    return won;
+}
+
+/* Every other end. `status` is LUAPOOL_QUEUED if the task never started, or is to run again. */
+static void finish_with_lock(struct runner *runner, struct task *task, luapool_task_status status,
+                             const int64_t *waited) {
+    struct pool *pool = runner->pool;
+    lock_acquire(&pool->lock);
+    poke(&runner->task, NULL);
+    task->place = PLACE_NONE;
+    timer_forget_locked(pool, task);
+    if (waited && !task->silent) count_run(runner, &pool->tally, *waited);
+    if (status == LUAPOOL_QUEUED && !task_settled(task) && peek(&pool->state) == LUAPOOL_POOL_RUNNING) {
+        timer_repeat_locked(pool, task);
+    } else {
+        if (status == LUAPOOL_QUEUED)
+            pool_settle_locked(pool, task, LUAPOOL_CANCELLED, REASON_SHUTDOWN);
+        else
+            pool_settle_locked(pool, task, status, REASON_NONE);
+        atomic_fetch_or(&task->word, TASK_STOPPED);
+    }
+    bool interrupted = atomic_exchange(&runner->interrupt, INTERRUPT_NONE) != INTERRUPT_NONE;
+    lock_release(&pool->lock);
+    if (interrupted) os_signal_drain();
+}
+
+void runner_run(struct runner *runner) {
+    struct pool *pool = runner->pool;
+    struct task *task = peek(&runner->task);
+    bool started = !word_settled(task_advance(task, LUAPOOL_RUNNING));
+    luapool_task_status status = LUAPOOL_QUEUED;
+    runner->run_ticks = 0;
+    runner->started_at = os_ticks();
+    int64_t waited = runner->started_at - task->queued_at;
+    if (likely(started)) status = pool->driver->run(runner, task) ? LUAPOOL_DONE : LUAPOOL_FAILED;
+    atomic_store_explicit(&runner->deadline, NANOS_NEVER, memory_order_release);
+
+    /* The place is given up before the task settles: whoever sees it settle finds the room. */
+    pool_vacate(pool, task);
+    bool ordinary = started && runner->tally && !task->silent;
+    if (unlikely(task->schedule)) {
+        if (task->schedule->period && status == LUAPOOL_DONE) status = LUAPOOL_QUEUED;
+        if (task->schedule->period || task->schedule->start_within != NANOS_NEVER) ordinary = false;
+    }
+    if (unlikely(!ordinary || !finish_quickly(runner, task, status, waited)))
+        finish_with_lock(runner, task, status, started ? &waited : NULL);
+    runner->reset_ticks = 0;
+    task_announce(task);
+    pool_offer_room(pool);
+    pool->driver->after_run(runner, task);
+    task_release(task);
+    listeners_run_deferred();
+}
+
+void runner_run_guest(struct pool *pool, struct task *task, const struct wait *wait, int worker_id) {
+    struct runner runner, *outer = this_thread.runner, *relative = runner_in(pool);
+    runner_init(&runner, pool);
+    runner.guest = true;
+    runner.thread = &this_thread;
+    runner.id = pthread_self();
+    runner.outer = outer;
+    runner.depth = outer ? outer->depth + 1 : 0;
+    runner.worker_id = worker_id;
+    if (wait->interrupted && timer_start_locked(pool)) {
+        runner.caller = wait;
+        timer_ring_at_locked(pool, os_now() + WAIT_POLL);
+    }
+    runner_assign(&runner, task);
+    pool->busy_threads++;
+    pool_retain(pool);
+    pool_unlock(pool);
+
+    bool was_blocked = !relative && os_signal_allow(pool->settings.signal);
+    if (outer) atomic_store(&outer->covered, true);
+    this_thread.runner = &runner;
+    runner_run(&runner);
+    this_thread.runner = outer;
+    if (outer) atomic_store(&outer->covered, false);
+    if (was_blocked) os_signal_block(pool->settings.signal);
+
+    lock_acquire(&pool->lock);
+    pool_forget_runner_locked(pool, &runner);
+    pool_unlock(pool);
+    pool_release(pool);
+}

@@ -1,0 +1,122 @@
+/* A task as the executor sees it: a status that settles once, and those who listen for that.
+ * The layer above embeds this at the start of its own task. */
+#ifndef LUAPOOL_TASK_H
+#define LUAPOOL_TASK_H
+
+#include "executor/ranking.h"
+#include "executor/wait.h"
+
+/* QUEUED  -> RUNNING          by the runner that took it
+ * RUNNING -> DONE | FAILED    by that runner, which sets STOPPED in the same step
+ * RUNNING -> QUEUED           by that runner, after a periodic run
+ * either  -> any but DONE     by whoever holds pool->lock
+ *
+ * Every step is a compare-and-swap on task->word, so exactly one settles the task. The runner's swap
+ * releases the task's results, and task_status acquires them. */
+enum {
+    TASK_STATUS_MASK = 0x7,
+    TASK_REASON_SHIFT = 3,
+    TASK_REASON_MASK = 0xF << TASK_REASON_SHIFT,
+    TASK_STOPPED = 0x80,  /* settled, and no runner has it */
+    TASK_WATCHED = 0x100, /* has had a listener */
+    TASK_READ = 0x200,    /* somebody looked at its failure */
+};
+
+/* Why a task settled other than by running to its end. */
+enum reason {
+    REASON_NONE,
+    REASON_CANCEL,
+    REASON_SHUTDOWN,
+    REASON_FULL,
+    REASON_EVICTED,
+    REASON_TIME_LIMIT,
+    REASON_START_WITHIN,
+    REASON_NO_THREAD,
+    REASON_PARENT, /* it took the status of schedule->parent */
+};
+
+/* Where an unstopped task is. Guarded by pool->lock; the queue's take lock covers leaving the queue. */
+enum place { PLACE_NONE, PLACE_RING, PLACE_RANKED, PLACE_HELD, PLACE_RUNNER };
+
+struct listener {
+    struct listener *next, **back; /* `back` is NULL while it is in no list */
+    void (*notify)(struct listener *listener);
+    bool until_stopped; /* wait for TASK_STOPPED, not only for the status */
+    /* Otherwise `notify` runs under the pool's listener lock. A deferred one runs under no lock, and
+     * cannot be removed. */
+    bool deferred;
+};
+
+/* What a task with options has besides. */
+struct schedule {
+    struct task *task;
+    struct rank rank;  /* among the queue's priorities */
+    struct rank alarm; /* among the pool's timers: when it is due, or else when it expires */
+    struct link held;  /* in pool->held, while it waits for its time or its parent */
+    int priority;
+    nanos delay, start_within, time_limit; /* NANOS_NEVER for no limit */
+    nanos period, due;                     /* `period` is 0 for a task that runs once */
+    bool fixed_rate;
+    bool promised;       /* it was accepted before it reached the queue, so nothing evicts it */
+    struct task *parent; /* a reference; with REASON_PARENT, the task whose failure this is */
+    struct listener continuation;
+};
+
+struct task {
+    atomic_uint word;
+    atomic_uint references;
+    struct pool *pool;
+    struct listener *listeners;
+    struct schedule *schedule; /* or NULL */
+    union {
+        uint64_t order;            /* its position in the queue's ring */
+        struct task *next_dropped; /* in pool->dropped */
+    };
+    int64_t queued_at;         /* ticks */
+    size_t bytes;              /* counts against queue_bytes */
+    uint8_t place;
+    atomic_bool occupies; /* counts among the pool's occupants */
+    bool silent;   /* housekeeping: in no statistics */
+    bool blocks;   /* waits for room, whatever the pool's policy */
+};
+
+static inline luapool_task_status word_status(unsigned word) { return word & TASK_STATUS_MASK; }
+static inline bool word_settled(unsigned word) { return word_status(word) >= LUAPOOL_DONE; }
+static inline unsigned task_word(const struct task *task) {
+    return atomic_load_explicit(&task->word, memory_order_acquire);
+}
+static inline luapool_task_status task_status(const struct task *task) { return word_status(task_word(task)); }
+static inline bool task_settled(const struct task *task) { return word_settled(task_word(task)); }
+static inline enum reason task_reason(const struct task *task) {
+    return (task_word(task) & TASK_REASON_MASK) >> TASK_REASON_SHIFT;
+}
+
+/* A reference to a task does not keep its pool: a holder outside the pool takes one of those too. */
+static inline void task_retain(struct task *task) {
+    atomic_fetch_add_explicit(&task->references, 1, memory_order_relaxed);
+}
+/* Under no lock. */
+void task_release(struct task *task);
+
+/* Replaces the status and adds the flags in `bits`, unless the task has settled. Returns the word as it
+ * was. The caller then owes task_announce. */
+static inline unsigned task_advance(struct task *task, unsigned bits) {
+    unsigned word = peek(&task->word);
+    while (!word_settled(word) &&
+           !atomic_compare_exchange_weak(&task->word, &word, (word & ~(unsigned)TASK_STATUS_MASK) | bits)) {
+    }
+    return word;
+}
+
+/* Notifies the listeners whose moment has come. Deferred ones wait for listeners_run_deferred. */
+void task_announce(struct task *task);
+/* False, and nothing is added, if the moment has come already. */
+bool task_listen(struct task *task, struct listener *listener);
+void task_unlisten(struct task *task, struct listener *listener);
+
+/* Has this thread call the listener once it holds no lock. A queue rather than recursion, so that a long
+ * chain of continuations uses no stack. */
+void listener_defer(struct listener *listener);
+void listeners_run_deferred(void);
+
+#endif
