@@ -46,10 +46,11 @@ struct runner {
 
     /* The driver's. */
     void *context;
+    void *volatile target; /* what the signal handler is to stop, or NULL */
     int64_t run_ticks, reset_ticks; /* of the current task, if the driver measured them; else 0 */
 };
 
-static inline bool runner_must_stop(const struct runner *runner) {
+OS_SIGNAL_SAFE static inline bool runner_must_stop(const struct runner *runner) {
     int interrupt = runner ? atomic_load(&runner->interrupt) : INTERRUPT_NONE;
     return interrupt == INTERRUPT_RAISE || interrupt == INTERRUPT_FORCE;
 }

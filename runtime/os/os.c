@@ -1,5 +1,6 @@
 #include "os/os.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -248,4 +249,12 @@ pid_t os_shell(const char *command, int child_end, int *pipe_end) {
     }
     errno = error;
     return error ? -1 : child;
+}
+
+void *os_symbol_beside(const void *address, const char *name) {
+    Dl_info info;
+    void *library = dladdr(address, &info) ? dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    void *symbol = dlsym(library ? library : RTLD_DEFAULT, name);
+    if (library) dlclose(library);
+    return symbol;
 }

@@ -30,6 +30,12 @@
 /* Marks code that a signal handler runs: it may have interrupted the sanitizer's own runtime. */
 #define OS_SIGNAL_SAFE __attribute__((no_sanitize("thread")))
 
+/* Compiles a file, named from the project's root, into the library as the C string `name`. */
+#define OS_EMBED(name, path)                                                                                 \
+    __asm__(".pushsection .rodata\n.hidden " #name "\n.globl " #name "\n" #name ": .incbin \"" path            \
+            "\"\n.byte 0\n.popsection");                                                                     \
+    extern const char name[] /* NOLINT(bugprone-macro-parentheses) */
+
 /* Nanoseconds on the monotonic clock. */
 typedef int64_t nanos;
 #define NANOS_NEVER INT64_MAX
@@ -92,5 +98,8 @@ void os_event_clear(int event);
 /* Runs `command` in the shell with no signal blocked. With a `child_end` of 0 or 1, *pipe_end gets a pipe
  * to that descriptor of the child. Returns -1 and sets errno after a failure. */
 pid_t os_shell(const char *command, int child_end, int *pipe_end);
+
+/* A symbol of the shared library that holds `address`, or NULL. */
+void *os_symbol_beside(const void *address, const char *name);
 
 #endif

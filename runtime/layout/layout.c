@@ -1,0 +1,184 @@
+#include "layout/layout.h"
+
+#include <lauxlib.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+bool layout_known;
+
+/* ---- The proof ---- */
+
+static bool is_integer(luapool_value value, int64_t expected) {
+    return value.type == LUAPOOL_INTEGER && value.as.integer == expected;
+}
+
+/* Each check reads plain fields, and compares them with known values, before it follows a pointer. */
+static bool table_holds(const struct raw_table *table, const void *metatable, const char *key) {
+    if (table->tag != LUA_TTABLE || table->log_nodes != 1 || table->metatable != metatable ||
+        layout_array_size(table) != 8 || table->last_free < table->nodes || table->last_free > table->nodes + 2)
+        return false;
+    int found = 0;
+    for (size_t i = 0; i < 2; i++) {
+        const struct raw_node *node = &table->nodes[i];
+        if (node->key_tag == RAW_SHORT_STRING && node->key.string->contents == key)
+            found += node->key.string->length == 3 && node->tag == RAW_FLOAT && node->payload.number == 0.5;
+        else
+            found += node->key_tag == RAW_TRUE && node->tag == RAW_FALSE;
+    }
+    return found == 2 && is_integer(layout_element(table, 4), 55) && layout_element(table, 5).type == LUAPOOL_NIL;
+}
+
+static bool closures_hold(lua_State *L, int first, int second) {
+    const struct raw_closure *one = lua_topointer(L, first), *other = lua_topointer(L, second);
+    const struct raw_upvalue *upvalue = lua_upvalueid(L, first, 1);
+    return one->upvalue_count == 1 && one->prototype && one->prototype == other->prototype &&
+           upvalue->cell == &upvalue->closed && is_integer(layout_value(upvalue->cell->tag, upvalue->cell->payload), 7);
+}
+
+static bool userdata_holds(lua_State *L, int metatable) {
+    const char *memory = lua_newuserdatauv(L, 40, 0);
+    lua_pushvalue(L, metatable);
+    lua_setmetatable(L, -2);
+    const struct raw_userdata *block = (const void *)(memory - sizeof *block);
+    return block->tag == LUA_TUSERDATA && block->size == 40 && block->metatable == lua_topointer(L, metatable);
+}
+
+void layout_prove(lua_State *L) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static bool decided;
+    pthread_mutex_lock(&lock);
+    bool skip = decided;
+    pthread_mutex_unlock(&lock);
+    if (skip) return;
+
+    int top = lua_gettop(L);
+    luaL_checkstack(L, 8, NULL);
+    if (luaL_loadstring(L, "local t = {11, 22, 33, 44, 55, nil, nil, nil, key = 0.5, [true] = false}"
+                           "local function make(n) return function() return n end end "
+                           "return t, {}, 'key', make(7), make(8), #t") != LUA_OK)
+        lua_error(L);
+    lua_call(L, 0, 5);
+    lua_pushvalue(L, top + 2);
+    lua_setmetatable(L, top + 1);
+    bool holds = !getenv("LUAPOOL_PORTABLE") && sizeof(lua_Integer) == 8 && sizeof(lua_Number) == 8 &&
+                 table_holds(lua_topointer(L, top + 1), lua_topointer(L, top + 2), lua_tostring(L, top + 3)) &&
+                 closures_hold(L, top + 4, top + 5) && userdata_holds(L, top + 2);
+    lua_settop(L, top);
+
+    pthread_mutex_lock(&lock);
+    if (!decided) layout_known = holds;
+    decided = true;
+    pthread_mutex_unlock(&lock);
+}
+
+/* ---- Reading tables ---- */
+
+static bool is_object(uint8_t tag) { return (tag & RAW_TYPE_BITS) >= LUA_TSTRING && tag != RAW_SHORT_STRING; }
+
+struct table_shape layout_shape(lua_State *L, int index) {
+    if (!layout_known) return (struct table_shape){.elements = 0};
+    const struct raw_table *table = lua_topointer(L, index);
+    struct table_shape shape = {.elements = layout_array_size(table)};
+    while (shape.elements > 0 && !(table->array[shape.elements - 1].tag & RAW_TYPE_BITS)) shape.elements--;
+    bool objects = table->metatable != NULL;
+    for (size_t i = 0; i < shape.elements && !objects; i++) objects = is_object(table->array[i].tag);
+    for (size_t i = 0, count = layout_node_count(table); i < count; i++) {
+        const struct raw_node *node = &table->nodes[i];
+        if (!(node->tag & RAW_TYPE_BITS)) continue;
+        shape.fields++;
+        objects |= is_object(node->tag) || is_object(node->key_tag);
+    }
+    shape.flat = !objects;
+    return shape;
+}
+
+static uint64_t mix(const void *key, const void *value) {
+    uint64_t hash = ((uintptr_t)key * 0x9E3779B97F4A7C15U) ^ (uintptr_t)value;
+    return (hash ^ hash >> 29) * 0xBF58476D1CE4E5B9U;
+}
+
+uint64_t layout_fingerprint(lua_State *L, const void *table, int reference) {
+    uint64_t sum = 1;
+    if (layout_known) {
+        const struct raw_table *raw = table;
+        for (const struct raw_node *node = raw->nodes, *end = node + layout_node_count(raw); node < end; node++)
+            if (node->tag & RAW_TYPE_BITS) sum += mix(node->key.pointer, node->payload.pointer);
+        return sum;
+    }
+    lua_rawgeti(L, LUA_REGISTRYINDEX, reference);
+    for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) sum += mix(lua_topointer(L, -2), lua_topointer(L, -1));
+    lua_pop(L, 1);
+    return sum;
+}
+
+/* ---- Noticing changes ---- */
+
+void snapshot_take(struct snapshot *snapshot, const void *table) {
+    if (!layout_known) return;
+    const struct raw_table *raw = table;
+    size_t node_bytes = layout_node_count(raw) * sizeof(struct raw_node);
+    size_t array_bytes = layout_array_size(raw) * sizeof(struct raw_value);
+    char *bytes = snapshot->bytes;
+    if (!bytes || node_bytes + array_bytes != snapshot->node_bytes + snapshot->array_bytes) {
+        free(bytes);
+        bytes = malloc(node_bytes + array_bytes);
+    }
+    *snapshot = (struct snapshot){raw->nodes, raw->array, raw->metatable, node_bytes, array_bytes, bytes};
+    if (bytes) memcpy(bytes, raw->nodes, node_bytes);
+    if (bytes && array_bytes) memcpy(bytes + node_bytes, raw->array, array_bytes);
+}
+
+void snapshot_free(struct snapshot *snapshot) {
+    free(snapshot->bytes);
+    *snapshot = (struct snapshot){0};
+}
+
+static bool same_value(uint8_t tag, union raw_payload payload, uint8_t old_tag, union raw_payload old_payload) {
+    return tag == old_tag && payload.integer == old_payload.integer;
+}
+
+int snapshot_changed_keys(const struct snapshot *snapshot, const void *table, luapool_value *keys, int capacity) {
+    const struct raw_table *raw = table;
+    if (!snapshot_same_shape(snapshot, raw)) return -1;
+    int count = 0;
+    const struct raw_node *old = (const void *)snapshot->bytes;
+    for (const struct raw_node *node = raw->nodes, *end = node + layout_node_count(raw); node < end; node++, old++) {
+        bool same_key = same_value(node->key_tag, node->key, old->key_tag, old->key);
+        if (same_key && same_value(node->tag, node->payload, old->tag, old->payload)) continue;
+        if (count + 2 > capacity) return -1;
+        bool had = old->tag & RAW_TYPE_BITS;
+        if (had) keys[count++] = layout_value(old->key_tag, old->key);
+        if ((node->tag & RAW_TYPE_BITS) && !(had && same_key)) keys[count++] = layout_value(node->key_tag, node->key);
+    }
+    const struct raw_value *elements = (const void *)old;
+    for (size_t i = 0; i < snapshot->array_bytes / sizeof *elements; i++) {
+        if (same_value(raw->array[i].tag, raw->array[i].payload, elements[i].tag, elements[i].payload)) continue;
+        if (count == capacity) return -1;
+        keys[count++] = (luapool_value){LUAPOOL_INTEGER, .as.integer = (int64_t)i + 1};
+    }
+    for (int i = 0; i < count; i++)
+        if (keys[i].type == LUAPOOL_OBJECT) return -1;
+    return count;
+}
+
+size_t layout_capacity(const void *table) {
+    return layout_known ? layout_node_count(table) + layout_array_size(table) : 0;
+}
+
+/* Lua resizes a table only when a new key collides and no node is free. This is the one private field that
+ * is ever written: declaring the free nodes used up, which is a state that Lua's tables reach anyway. */
+void layout_shrink(lua_State *L, int index) {
+    if (!layout_known) return;
+    struct raw_table *table = (struct raw_table *)lua_topointer(L, index);
+    size_t capacity = layout_capacity(table), stride = (layout_node_count(table) - 1) | 1, added = 0;
+    if (table->last_free) table->last_free = table->nodes;
+    static const char origin; /* keys a stride apart collide at once */
+    for (; added < 8 && layout_capacity(table) == capacity; added++) {
+        lua_pushboolean(L, true);
+        lua_rawsetp(L, index, (const void *)((uintptr_t)&origin + added * stride));
+    }
+    while (added-- > 0) {
+        lua_pushnil(L);
+        lua_rawsetp(L, index, (const void *)((uintptr_t)&origin + added * stride));
+    }
+}

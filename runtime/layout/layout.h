@@ -1,0 +1,216 @@
+/* The one place that knows how Lua 5.4 lays out its objects in memory.
+ *
+ * layout_prove checks each assumption against the running Lua. If it fails, or LUAPOOL_PORTABLE is set in
+ * the environment, every function here answers "cannot tell" and its caller uses the public API.
+ * Objects are named by lua_topointer, and the caller keeps them alive. */
+#ifndef LUAPOOL_LAYOUT_H
+#define LUAPOOL_LAYOUT_H
+
+#include <lua.h>
+#include <string.h>
+
+#include "luapool.h"
+
+enum raw_tag {
+    RAW_FALSE = 0x01,
+    RAW_TRUE = 0x11,
+    RAW_POINTER = 0x02,
+    RAW_INTEGER = 0x03,
+    RAW_FLOAT = 0x13,
+    RAW_SHORT_STRING = 0x44,
+    RAW_TYPE_BITS = 0x0F, /* zero for every kind of nil */
+};
+
+struct raw_string {
+    void *next;
+    uint8_t tag, marked, extra, length;
+    unsigned hash;
+    size_t long_length;
+    char contents[];
+};
+
+union raw_payload {
+    void *pointer;
+    const struct raw_string *string;
+    int64_t integer;
+    double number;
+};
+
+struct raw_value {
+    union raw_payload payload;
+    uint8_t tag;
+};
+
+struct raw_node {
+    union raw_payload payload;
+    uint8_t tag, key_tag;
+    int next;
+    union raw_payload key;
+};
+
+struct raw_table {
+    void *next;
+    uint8_t tag, marked, flags, log_nodes;
+    unsigned limit;
+    struct raw_value *array;
+    struct raw_node *nodes, *last_free;
+    void *metatable;
+};
+
+struct raw_upvalue {
+    void *next;
+    uint8_t tag, marked;
+    const struct raw_value *cell;
+    struct raw_value closed;
+};
+
+struct raw_closure {
+    void *next;
+    uint8_t tag, marked, upvalue_count;
+    void *gray;
+    const void *prototype;
+};
+
+struct raw_userdata {
+    void *next;
+    uint8_t tag, marked;
+    unsigned short value_count;
+    size_t size;
+    const void *metatable;
+};
+
+/* Set once, by the first layout_prove to finish. */
+extern bool layout_known;
+/* Raises if out of memory. */
+void layout_prove(lua_State *L);
+
+/* ---- Reading tables ---- */
+
+static inline size_t layout_node_count(const struct raw_table *table) { return (size_t)1 << table->log_nodes; }
+
+static inline size_t layout_array_size(const struct raw_table *table) {
+    /* With this flag, `limit` is a hint for #t and the real size is the next power of two. */
+    if (!(table->flags & 0x80) || table->limit <= 1) return table->limit;
+    return (size_t)1 << (32 - __builtin_clz(table->limit - 1));
+}
+
+/* Any value that is not nil, a boolean, a number, a pointer or a short string is LUAPOOL_OBJECT. */
+static inline luapool_value layout_value(uint8_t tag, union raw_payload payload) {
+    luapool_value value = {.type = LUAPOOL_OBJECT, .as.integer = payload.integer};
+    if (tag == RAW_INTEGER) {
+        value.type = LUAPOOL_INTEGER;
+    } else if (tag == RAW_SHORT_STRING) {
+        value.type = LUAPOOL_STRING;
+        value.as.string.data = payload.string->contents;
+        value.as.string.size = payload.string->length;
+    } else if (tag == RAW_FLOAT) {
+        value.type = LUAPOOL_NUMBER;
+    } else if (tag == RAW_TRUE || tag == RAW_FALSE) {
+        value.type = LUAPOOL_BOOLEAN;
+        value.as.boolean = tag == RAW_TRUE;
+    } else if (tag == RAW_POINTER) {
+        value.type = LUAPOOL_POINTER;
+    } else if (!(tag & RAW_TYPE_BITS)) {
+        value.type = LUAPOOL_NIL;
+    }
+    return value;
+}
+
+static inline luapool_value layout_element(const struct raw_table *table, size_t i) {
+    return layout_value(table->array[i].tag, table->array[i].payload);
+}
+
+/* False for an empty node. */
+static inline bool layout_field(const struct raw_table *table, size_t i, luapool_value *key, luapool_value *value) {
+    const struct raw_node *node = &table->nodes[i];
+    if (!(node->tag & RAW_TYPE_BITS)) return false;
+    *key = layout_value(node->key_tag, node->key);
+    *value = layout_value(node->tag, node->payload);
+    return true;
+}
+
+struct table_shape {
+    size_t elements; /* up to the last one of the array part that is not nil */
+    size_t fields;
+    bool flat; /* no metatable, and no key or value is a LUAPOOL_OBJECT */
+};
+
+/* Without the layout: empty, and not flat. */
+struct table_shape layout_shape(lua_State *L, int index);
+
+/* A hash of the identities of a table's keys and values, to notice a change. `reference` is the table's
+ * slot in the registry. Uses two stack slots. */
+uint64_t layout_fingerprint(lua_State *L, const void *table, int reference);
+
+/* ---- Noticing changes ---- */
+
+/* A table's bytes at one moment. Zeroed, it matches nothing. */
+struct snapshot {
+    const struct raw_node *nodes;
+    const struct raw_value *array;
+    const void *metatable;
+    size_t node_bytes, array_bytes;
+    char *bytes; /* the nodes, then the array */
+};
+
+/* If out of memory, leaves one that matches nothing. */
+void snapshot_take(struct snapshot *snapshot, const void *table);
+void snapshot_free(struct snapshot *snapshot);
+
+static inline bool snapshot_same_shape(const struct snapshot *snapshot, const struct raw_table *table) {
+    return snapshot->bytes && table->nodes == snapshot->nodes && table->array == snapshot->array &&
+           layout_node_count(table) * sizeof(struct raw_node) == snapshot->node_bytes &&
+           layout_array_size(table) * sizeof(struct raw_value) == snapshot->array_bytes;
+}
+
+/* A false alarm is possible: the collector and rehashing also change the bytes. */
+static inline bool snapshot_matches(const struct snapshot *snapshot, const struct raw_table *table) {
+    return snapshot_same_shape(snapshot, table) && table->metatable == snapshot->metatable &&
+           memcmp(table->nodes, snapshot->bytes, snapshot->node_bytes) == 0 &&
+           (!snapshot->array_bytes ||
+            memcmp(table->array, snapshot->bytes + snapshot->node_bytes, snapshot->array_bytes) == 0);
+}
+
+/* Lists every key whose value may have changed, some perhaps twice. Returns their number, or -1 if it
+ * cannot tell or there are more than `capacity`. Strings point into the table's own keys. */
+int snapshot_changed_keys(const struct snapshot *snapshot, const void *table, luapool_value *keys, int capacity);
+
+/* The slots that a table has room for, or 0. */
+size_t layout_capacity(const void *table);
+/* Has Lua resize the table to fit what it holds. Raises if out of memory. */
+void layout_shrink(lua_State *L, int index);
+
+/* ---- Closures and userdata ---- */
+
+/* `upvalue` is from lua_upvalueid. */
+static inline bool layout_cell_matches(const struct raw_upvalue *upvalue, const struct raw_value *copy) {
+    return layout_known && upvalue->cell->tag == copy->tag &&
+           upvalue->cell->payload.integer == copy->payload.integer;
+}
+
+static inline void layout_cell_copy(const struct raw_upvalue *upvalue, struct raw_value *copy) {
+    if (layout_known) *copy = *upvalue->cell;
+}
+
+/* Whether the variable still lives on a stack. */
+static inline bool layout_cell_open(const struct raw_upvalue *upvalue) {
+    return layout_known && upvalue->cell != &upvalue->closed;
+}
+
+/* The same for all closures of one function; without the layout, the closure itself. */
+static inline const void *layout_prototype(const struct raw_closure *closure) {
+    return layout_known ? closure->prototype : closure;
+}
+
+/* For a block that the allocator gave to a userdata. False if it cannot tell. */
+static inline bool layout_userdata_metatable(const struct raw_userdata *block, const void **metatable) {
+    if (layout_known) *metatable = block->metatable;
+    return layout_known;
+}
+
+/* The block that the allocator gave to a string, or NULL. */
+static inline void *layout_string_block(const char *contents) {
+    return layout_known ? (void *)(contents - offsetof(struct raw_string, contents)) : NULL;
+}
+
+#endif

@@ -1,0 +1,492 @@
+/* Lua values to the bytes of format.h. */
+#include "layout/layout.h"
+#include "transfer/code.h"
+#include "transfer/format.h"
+#include "transfer/globals.h"
+#include "transfer/names.h"
+#include "transfer/refusal.h"
+#include "transfer/seen.h"
+
+enum { MOST_VALUES = 250000, SMALLEST_BORROWED = 32 * 1024, KEY_TABLE = 2 * KEY_SLOTS };
+
+/* Stack slots, counted from encoder->base, after those of the objects. */
+enum {
+    SLOT_SEEN = OBJECT_STACK + 1,
+    SLOT_WANTED,  /* the globals to send: a list of names, and name -> value */
+    SLOT_MISSING, /* name -> why that global cannot travel */
+    SLOT_PARENTS, /* object -> what holds it, or its position; only while tracing */
+    SLOT_COUNT = SLOT_PARENTS,
+};
+
+struct encoder {
+    lua_State *L;
+    struct transfer *transfer;
+    struct encoding *encoding;
+    struct message *message;
+    size_t start; /* of the segment */
+    int base;
+    int64_t announced, written; /* tables and closures, and how many of them have had their body */
+    lua_Integer wanted, sent;   /* globals, and how many of them have been dealt with */
+    int position;               /* of the top-level value that is being written */
+    bool names_fresh;
+    /* Paths cost memory that only a refusal needs, so a refusal starts the segment again with this on. */
+    bool tracing;
+    int key_count;
+    struct seen seen;
+    const char *keys[KEY_TABLE]; /* cleared when the first is added */
+    uint8_t key_slots[KEY_TABLE];
+};
+
+/* ---- Bytes ---- */
+
+static uint8_t *room(struct encoder *encoder, size_t size) {
+    uint8_t *out = message_room(encoder->message, size);
+    if (unlikely(!out)) raise_no_memory(encoder->L);
+    return out;
+}
+
+static void commit(struct encoder *encoder, const uint8_t *end) {
+    encoder->message->size = (size_t)(end - encoder->message->data);
+}
+
+static void write_tag(struct encoder *encoder, enum tag tag) {
+    *room(encoder, 1) = (uint8_t)tag;
+    encoder->message->size++;
+}
+
+static void write_bytes(struct encoder *encoder, const void *bytes, size_t size) {
+    commit(encoder, put_bytes(room(encoder, size), bytes, size));
+}
+
+static void write_varint(struct encoder *encoder, size_t number) {
+    commit(encoder, put_varint(room(encoder, VARINT_MAX), number));
+}
+
+static void write_text(struct encoder *encoder, enum tag tag, const char *text, size_t size) {
+    uint8_t *out = room(encoder, size + VARINT_MAX + 2);
+    *out = (uint8_t)tag;
+    commit(encoder, put_text(out + 1, text, size));
+}
+
+static void write_string_at(struct encoder *encoder, enum tag tag, int index) {
+    size_t size;
+    const char *text = lua_tolstring(encoder->L, index, &size);
+    write_text(encoder, tag, text, size);
+}
+
+/* Leaves room for the reference, so that the object cannot be lost between taking and adding it. */
+static void begin_reference(struct encoder *encoder, enum tag tag) {
+    *room(encoder, 1 + sizeof(struct reference)) = (uint8_t)tag;
+}
+
+static void end_reference(struct encoder *encoder, const luapool_type *type, void *object) {
+    encoder->message->size++;
+    message_add_reference(encoder->message, type, object);
+    if (type != &code_type) encoder->message->holds_objects = true;
+}
+
+/* ---- Scalars ---- */
+
+static inline void write_scalar(struct encoder *encoder, const luapool_value *value) {
+    if (unlikely(!put_scalar(encoder->message, value))) raise_no_memory(encoder->L);
+}
+
+static void write_long_string(struct encoder *encoder, const luapool_value *value) {
+    static const luapool_type borrowed_type = {.name = "string", .release = counted_release};
+    struct transfer *transfer = encoder->transfer;
+    if (transfer->borrow && value->as.string.size >= SMALLEST_BORROWED) {
+        begin_reference(encoder, TAG_BORROWED);
+        void *owner = transfer->borrow(encoder->L, value->as.string.data, value->as.string.size);
+        if (owner) {
+            end_reference(encoder, &borrowed_type, owner);
+            write_bytes(encoder, &value->as.string, sizeof value->as.string);
+            return;
+        }
+    }
+    write_scalar(encoder, value);
+}
+
+/* A short string is interned, so its address says whether this key has been sent. The receiver then has it
+ * on its stack, and need not hash it again. */
+static inline void write_short_key(struct encoder *encoder, const luapool_value *key) {
+    if (unlikely(encoder->key_count == 0)) memset(encoder->keys, 0, sizeof encoder->keys);
+    size_t i = (uintptr_t)key->as.string.data * 0x9E3779B97F4A7C15U >> 56;
+    while (encoder->keys[i] && encoder->keys[i] != key->as.string.data) i = (i + 1) % KEY_TABLE;
+    if (encoder->keys[i]) {
+        commit(encoder, put_bytes(room(encoder, 2), (uint8_t[]){TAG_KEY, encoder->key_slots[i]}, 2));
+    } else if (encoder->key_count < KEY_SLOTS) {
+        encoder->keys[i] = key->as.string.data;
+        encoder->key_slots[i] = (uint8_t)encoder->key_count++;
+        write_text(encoder, TAG_NEW_KEY, key->as.string.data, key->as.string.size);
+    } else {
+        write_scalar(encoder, key);
+    }
+}
+
+/* ---- Meeting an object ---- */
+
+static int64_t number_in_place(const struct encoder *encoder) {
+    return -(int64_t)(encoder->message->size - encoder->start);
+}
+
+static int64_t announce(struct encoder *encoder, int index) {
+    objects_set(encoder->L, encoder->base, ++encoder->announced, index);
+    return encoder->announced;
+}
+
+static bool push_name(struct encoder *encoder, int index) {
+    if (!encoder->names_fresh) names_refresh(encoder->L, encoder->transfer);
+    encoder->names_fresh = true;
+    return names_push_name(encoder->L, encoder->transfer, index);
+}
+
+/* The name is on top, and is popped. */
+static void write_name(struct encoder *encoder, enum tag tag) {
+    write_string_at(encoder, tag, -1);
+    lua_pop(encoder->L, 1);
+}
+
+static void write_flat_body(struct encoder *encoder, const void *table, size_t elements) {
+    for (size_t i = 0; i < elements; i++) {
+        luapool_value element = layout_element(table, i);
+        write_scalar(encoder, &element);
+    }
+    for (size_t i = 0, count = layout_node_count(table); i < count; i++) {
+        luapool_value key, value;
+        if (!layout_field(table, i, &key, &value)) continue;
+        if (key.type == LUAPOOL_STRING)
+            write_short_key(encoder, &key);
+        else
+            write_scalar(encoder, &key);
+        write_scalar(encoder, &value);
+    }
+    write_tag(encoder, TAG_END);
+}
+
+static int64_t write_table(struct encoder *encoder, int index) {
+    lua_State *L = encoder->L;
+    int64_t in_place = number_in_place(encoder);
+    struct table_shape shape = layout_shape(L, index);
+    bool plain = shape.flat && shape.elements + shape.fields > 0, nested = encoder->written > 0;
+    uint64_t hash = 0;
+    if (!plain && push_name(encoder, index)) {
+        if (*lua_tostring(L, -1) != NAME_SENTINEL) return write_name(encoder, TAG_NAMED), in_place;
+        hash = names_sentinel_hash(L, index);
+        if (hash) write_name(encoder, TAG_SENTINEL);
+        if (hash) write_bytes(encoder, &hash, sizeof hash);
+        if (!hash) lua_pop(L, 1);
+    }
+    if (!hash) write_tag(encoder, shape.flat && nested ? TAG_FLAT : TAG_TABLE);
+    /* A lookup may have run a finalizer, which may have changed the table. */
+    if (!plain && shape.flat) shape = (struct table_shape){.flat = true};
+    write_varint(encoder, shape.elements);
+    write_varint(encoder, shape.fields);
+    if (hash || !shape.flat || !nested) return announce(encoder, index);
+    if (plain) write_flat_body(encoder, lua_topointer(L, index), shape.elements);
+    if (!plain) write_tag(encoder, TAG_END);
+    return in_place;
+}
+
+static bool is_environment(const char *upvalue_name) {
+    return strcmp(upvalue_name, "_ENV") == 0 || upvalue_name[0] == '('; /* stripped code has no names */
+}
+
+static bool is_bare(struct encoder *encoder, const struct code *code, int index) {
+    if (code->upvalue_count != 1 || code->reads.size > 0) return code->upvalue_count == 0;
+    bool bare = is_environment(lua_getupvalue(encoder->L, index, 1)) &&
+                lua_topointer(encoder->L, -1) == encoder->transfer->globals;
+    lua_pop(encoder->L, 1);
+    return bare;
+}
+
+static void write_code(struct encoder *encoder, enum tag tag, struct code *code, int index) {
+    begin_reference(encoder, tag);
+    end_reference(encoder, &code_type, counted_retain(code));
+    if (index == encoder->encoding->first) encoder->encoding->code = code;
+}
+
+static int64_t write_function(struct encoder *encoder, int index) {
+    lua_State *L = encoder->L;
+    int64_t in_place = number_in_place(encoder);
+    bool may_have_name = lua_iscfunction(L, index) || !code_of(L, encoder->transfer, index)->in_script;
+    if (may_have_name && push_name(encoder, index)) return write_name(encoder, TAG_NAMED), in_place;
+    if (lua_iscfunction(L, index)) return 0;
+    struct code *code = code_of(L, encoder->transfer, index);
+    bool bare = is_bare(encoder, code, index);
+    write_code(encoder, bare ? TAG_BARE : TAG_CLOSURE, code, index);
+    return bare ? in_place : announce(encoder, index);
+}
+
+static int64_t write_userdata(struct encoder *encoder, int index) {
+    lua_State *L = encoder->L;
+    int64_t in_place = number_in_place(encoder);
+    const luapool_type *type = transfer_type_of(L, encoder->transfer, index);
+    if (!type) return push_name(encoder, index) ? (write_name(encoder, TAG_NAMED), in_place) : 0;
+    begin_reference(encoder, TAG_HANDLE);
+    int top = lua_gettop(L);
+    luaL_checkstack(L, LUA_MINSTACK, NULL);
+    void *object = type->take(L, index);
+    if (object) end_reference(encoder, type, object);
+    lua_settop(L, top);
+    return object ? in_place : 0;
+}
+
+static void write_seen(struct encoder *encoder, int64_t number) {
+    if (number < 0) encoder->message->data[encoder->start + (size_t)-number] |= TAG_KEPT;
+    write_tag(encoder, TAG_SEEN);
+    write_bytes(encoder, &number, sizeof number);
+}
+
+static void trace(struct encoder *encoder, int index) {
+    lua_State *L = encoder->L;
+    if (encoder->position >= 0)
+        lua_pushinteger(L, encoder->position);
+    else
+        objects_get(L, encoder->base, encoder->written);
+    raw_store(L, encoder->base + SLOT_PARENTS, index);
+}
+
+/* False if it cannot travel; the value is then left in the first object slot. */
+static bool write_value(struct encoder *encoder, int index) {
+    lua_State *L = encoder->L;
+    int type = lua_type(L, index);
+    luapool_value value = value_at(L, index, type);
+    if (value.type != LUAPOOL_OBJECT && (type != LUA_TSTRING || value.as.string.size <= SHORT_STRING_MAX))
+        return write_scalar(encoder, &value), true;
+    const void *address = lua_topointer(L, index);
+    if (address == encoder->transfer->globals) return write_tag(encoder, TAG_GLOBALS), true;
+    struct sighting *sighting = seen_meet(L, &encoder->seen, address);
+    if (sighting->number) return write_seen(encoder, sighting->number), true;
+    if (unlikely(encoder->tracing)) trace(encoder, index);
+    int64_t number = 0;
+    if (type == LUA_TTABLE) number = write_table(encoder, index);
+    if (type == LUA_TFUNCTION) number = write_function(encoder, index);
+    if (type == LUA_TUSERDATA) number = write_userdata(encoder, index);
+    if (type == LUA_TSTRING) {
+        number = number_in_place(encoder);
+        write_long_string(encoder, &value);
+    }
+    sighting->number = number;
+    if (!number) lua_copy(L, index, encoder->base + 1);
+    return number != 0;
+}
+
+/* ---- Bodies ---- */
+
+static bool write_key(struct encoder *encoder, int index) {
+    luapool_value key = value_at(encoder->L, index, lua_type(encoder->L, index));
+    if (key.type != LUAPOOL_STRING || key.as.string.size > SHORT_STRING_MAX) return write_value(encoder, index);
+    return write_short_key(encoder, &key), true;
+}
+
+static bool write_table_body(struct encoder *encoder, int table) {
+    lua_State *L = encoder->L;
+    struct table_shape shape = layout_shape(L, table);
+    write_varint(encoder, shape.elements);
+    if (shape.flat) {
+        write_flat_body(encoder, lua_topointer(L, table), shape.elements);
+        return write_tag(encoder, TAG_NIL), true;
+    }
+    for (size_t i = 1; i <= shape.elements; i++, lua_pop(L, 1)) {
+        int type = lua_rawgeti(L, table, (lua_Integer)i);
+        if (i == 1 && type == LUA_TTABLE) seen_reserve(L, &encoder->seen, shape.elements);
+        if (!write_value(encoder, table + 1)) return false;
+    }
+    if (shape.elements > 0) /* lua_next goes through the array part first, in order */
+        lua_pushinteger(L, (lua_Integer)shape.elements);
+    else
+        lua_pushnil(L);
+    for (; lua_next(L, table); lua_pop(L, 1))
+        if (!write_key(encoder, table + 1) || !write_value(encoder, table + 2)) return false;
+    write_tag(encoder, TAG_END);
+    if (!lua_getmetatable(L, table)) lua_pushnil(L);
+    return write_value(encoder, table + 1);
+}
+
+/* Notes the globals that the code reads through this upvalue, whose value is at `environment`. */
+static void want_globals(struct encoder *encoder, const struct code *code, int upvalue, int environment) {
+    lua_State *L = encoder->L;
+    int wanted = encoder->base + SLOT_WANTED, name = environment + 1;
+    const struct upvalue_read *read = (const void *)code->reads.data;
+    for (size_t count = code->reads.size / sizeof *read; count > 0; count--, read++, lua_settop(L, environment)) {
+        if (read->upvalue != upvalue) continue;
+        lua_pushlstring(L, read->name, read->size);
+        if (!lua_isnil(L, wanted) && raw_lookup(L, wanted, name) != LUA_TNIL) continue;
+        global_push(L, encoder->transfer, environment, name);
+        if (lua_isnil(L, -1)) continue;
+        if (lua_isnil(L, wanted)) {
+            lua_createtable(L, 4, 4);
+            lua_replace(L, wanted);
+        }
+        raw_store(L, wanted, name);
+        lua_pushvalue(L, name);
+        lua_rawseti(L, wanted, ++encoder->wanted);
+    }
+}
+
+static bool write_upvalue(struct encoder *encoder, const struct code *code, int closure, int upvalue) {
+    lua_State *L = encoder->L;
+    int value = lua_gettop(L) + 1;
+    bool is_env = is_environment(lua_getupvalue(L, closure, upvalue));
+    enum environment_kind kind = is_env ? environment_kind(L, encoder->transfer, value) : ENVIRONMENT_SANDBOX;
+    if (kind != ENVIRONMENT_SANDBOX || lua_topointer(L, value) == encoder->transfer->globals)
+        want_globals(encoder, code, upvalue, value);
+    struct sighting *sighting = seen_meet(L, &encoder->seen, lua_upvalueid(L, closure, upvalue));
+    if (sighting->number) {
+        write_tag(encoder, TAG_JOINED);
+        write_varint(encoder, (size_t)sighting->number);
+        write_varint(encoder, (uint8_t)sighting->upvalue);
+        return true;
+    }
+    sighting->number = encoder->written;
+    sighting->upvalue = (int8_t)upvalue;
+    return kind == ENVIRONMENT_GLOBALS ? (write_tag(encoder, TAG_ENV), true) : write_value(encoder, value);
+}
+
+static bool write_closure_body(struct encoder *encoder, int closure) {
+    lua_State *L = encoder->L;
+    const struct code *code = code_push_owner(L, encoder->transfer, closure);
+    for (int i = 1; i <= code->upvalue_count; i++, lua_settop(L, closure + 1))
+        if (!write_upvalue(encoder, code, closure, i)) return false;
+    return true;
+}
+
+static bool write_bodies(struct encoder *encoder) {
+    lua_State *L = encoder->L;
+    int object = encoder->base + SLOT_COUNT + 1;
+    for (encoder->position = -1; encoder->written < encoder->announced;) {
+        lua_settop(L, object - 1);
+        objects_get(L, encoder->base, ++encoder->written);
+        write_tag(encoder, TAG_BODY);
+        if (!(lua_istable(L, object) ? write_table_body : write_closure_body)(encoder, object)) return false;
+    }
+    lua_settop(L, object - 1);
+    return true;
+}
+
+/* ---- Segments ---- */
+
+static bool write_global(struct encoder *encoder) {
+    lua_State *L = encoder->L;
+    int name = lua_gettop(L) + 1, missing = encoder->base + SLOT_MISSING;
+    lua_rawgeti(L, encoder->base + SLOT_WANTED, ++encoder->sent);
+    if (!lua_isnil(L, missing) && raw_lookup(L, missing, name) != LUA_TNIL) {
+        write_string_at(encoder, TAG_MISSING, name);
+        write_string_at(encoder, TAG_STRING, -1);
+        return true;
+    }
+    write_string_at(encoder, TAG_GLOBAL, name);
+    raw_lookup(L, encoder->base + SLOT_WANTED, name);
+    encoder->position = 0;
+    return write_value(encoder, lua_gettop(L));
+}
+
+static bool write_graph(struct encoder *encoder) {
+    const struct encoding *encoding = encoder->encoding;
+    write_varint(encoder, (size_t)encoding->count * 2 + 1);
+    size_t header_at = encoder->message->size;
+    struct segment_header header = {0};
+    write_bytes(encoder, &header, sizeof header);
+    for (encoder->position = 0; encoder->position < encoding->count; encoder->position++)
+        if (!write_value(encoder, encoding->first + encoder->position)) return false;
+    if (!write_bodies(encoder)) return false;
+    while (encoder->sent < encoder->wanted)
+        if (!write_global(encoder) || !write_bodies(encoder)) return false;
+    write_tag(encoder, TAG_END);
+    header = (struct segment_header){(uint32_t)encoder->key_count, encoder->wanted > 0};
+    memcpy(encoder->message->data + header_at, &header, sizeof header);
+    return true;
+}
+
+/* After a refusal while tracing. Raises it, unless it is in a global that the receiver may have. */
+static void explain(struct encoder *encoder) {
+    lua_State *L = encoder->L;
+    const struct encoding *encoding = encoder->encoding;
+    int chain = lua_gettop(L) + 1, missing = encoder->base + SLOT_MISSING;
+    lua_newtable(L);
+    lua_pushvalue(L, encoder->base + 1);
+    for (lua_Integer i = 1; !lua_isinteger(L, -1); i++) {
+        lua_pushvalue(L, -1);
+        lua_rawseti(L, chain, i);
+        lua_rawget(L, encoder->base + SLOT_PARENTS);
+    }
+    lua_Integer number = encoding->number + lua_tointeger(L, -1);
+    if (encoder->sent > 0) {
+        lua_rawgeti(L, encoder->base + SLOT_WANTED, encoder->sent);
+        lua_pushfstring(L, "global '%s'", lua_tostring(L, -1));
+    } else {
+        lua_pushfstring(L, encoding->number < 0 ? "%s" : number ? "%s %I" : "", encoding->noun, number);
+    }
+    refusal_push(L, chain, lua_tostring(L, -1));
+    if (encoder->sent == 0 || encoding->strict_globals) luaL_error(L, "%s", lua_tostring(L, -1));
+    if (lua_isnil(L, missing)) {
+        lua_newtable(L);
+        lua_replace(L, missing);
+    }
+    raw_store(L, missing, chain + 2);
+}
+
+static void encode_graph(struct encoder *encoder) {
+    lua_State *L = encoder->L;
+    luaL_checkstack(L, SLOT_COUNT + 2 * LUA_MINSTACK, "too many values to send");
+    int base = encoder->base = lua_gettop(L);
+    encoder->names_fresh = encoder->tracing = false;
+    for (;;) {
+        lua_settop(L, base + SLOT_COUNT);
+        encoder->announced = encoder->written = encoder->wanted = encoder->sent = encoder->key_count = 0;
+        encoder->seen.entries = NULL;
+        encoder->seen.count = 0;
+        encoder->seen.slot = base + SLOT_SEEN;
+        if (likely(write_graph(encoder))) break;
+        message_truncate(encoder->message, encoder->start);
+        encoder->encoding->code = NULL;
+        if (encoder->tracing) explain(encoder);
+        encoder->tracing = true;
+        lua_newtable(L);
+        lua_replace(L, base + SLOT_PARENTS);
+        lua_pushnil(L);
+        lua_replace(L, base + SLOT_WANTED);
+    }
+    lua_settop(L, base);
+}
+
+/* The common case needs no bookkeeping: scalars, perhaps after a script's function that captures nothing. */
+static bool encode_simple(struct encoder *encoder) {
+    lua_State *L = encoder->L;
+    const struct encoding *encoding = encoder->encoding;
+    bool has_long_string = false;
+    write_varint(encoder, (size_t)encoding->count * 2);
+    for (int index = encoding->first, end = index + encoding->count; index < end; index++) {
+        int type = lua_type(L, index);
+        luapool_value value = value_at(L, index, type);
+        if (type == LUA_TSTRING && value.as.string.size > 1024) {
+            if (has_long_string) return false; /* it may be the same one again */
+            has_long_string = true;
+            write_long_string(encoder, &value);
+        } else if (value.type != LUAPOOL_OBJECT) {
+            write_scalar(encoder, &value);
+        } else {
+            if (index != encoding->first || type != LUA_TFUNCTION || lua_iscfunction(L, index)) return false;
+            struct code *code = code_of(L, encoder->transfer, index);
+            if (!code->in_script || !is_bare(encoder, code, index)) return false;
+            write_code(encoder, TAG_BARE, code, index);
+        }
+    }
+    return true;
+}
+
+void transfer_encode(lua_State *L, struct transfer *transfer, struct encoding *encoding, struct message *message) {
+    if (unlikely(encoding->count > MOST_VALUES))
+        luaL_error(L, "too many values to send (the limit is %d); put them in a table", MOST_VALUES);
+    struct encoder encoder; /* too large to clear for every call */
+    encoder.L = L;
+    encoder.transfer = transfer;
+    encoder.encoding = encoding;
+    encoder.message = message;
+    encoder.start = message->size;
+    encoding->code = NULL;
+    if (likely(encode_simple(&encoder))) return;
+    message_truncate(message, encoder.start);
+    encoding->code = NULL;
+    encode_graph(&encoder);
+}
