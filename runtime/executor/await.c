@@ -36,7 +36,7 @@ luapool_status task_help(struct task *task, const struct wait *wait, bool *helpe
     if (lend && worker_start_helper_locked(pool, task, waiter))
         pool_unlock(pool);
     else
-        runner_run_guest(pool, task, wait, relative->worker_id);
+        runner_run_guest(pool, task, NULL, relative->worker_id);
     return LUAPOOL_OK;
 }
 

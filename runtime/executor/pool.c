@@ -151,6 +151,18 @@ int64_t pool_waiting(struct pool *pool) {
     return waiting;
 }
 
+void pool_each_running(struct pool *pool, void (*visit)(struct task *, void *), void *context) {
+    lock_acquire(&pool->lock);
+    list_each(link, &pool->runners) {
+        struct runner *runner = container_of(link, struct runner, link);
+        lock_acquire(&runner->lock);
+        struct task *task = atomic_load(&runner->task);
+        if (task && !runner->stuck) visit(task, context);
+        lock_release(&runner->lock);
+    }
+    lock_release(&pool->lock);
+}
+
 void pool_stats(struct pool *pool, luapool_stats *stats) {
     lock_acquire(&pool->lock);
     *stats = (luapool_stats){.state = peek(&pool->state),
@@ -166,7 +178,7 @@ void pool_stats(struct pool *pool, luapool_stats *stats) {
     list_each(link, &pool->runners) {
         struct runner *runner = container_of(link, struct runner, link);
         lock_acquire(&runner->lock);
-        const struct task *task = peek(&runner->task);
+        const struct task *task = atomic_load(&runner->task);
         stats->active += runner->counted && task && !task->silent && task_status(task) != LUAPOOL_QUEUED;
         if (runner->tally) tally_merge(&tally, runner->tally);
         lock_release(&runner->lock);

@@ -114,6 +114,8 @@ luapool_status pool_configure(struct pool *pool, luapool_status (*change)(struct
                               const void *context);
 void pool_stats(struct pool *pool, luapool_stats *stats);
 int64_t pool_waiting(struct pool *pool);
+/* Calls `visit`, under the lock, for each task that is running. */
+void pool_each_running(struct pool *pool, void (*visit)(struct task *, void *), void *context);
 
 /* If `lenient`, tasks may still submit until the pool has drained. */
 void pool_shutdown(struct pool *pool, bool lenient);

@@ -110,9 +110,9 @@ void runner_run_guest(struct pool *pool, struct task *task, const struct wait *w
     runner.outer = outer;
     runner.depth = outer ? outer->depth + 1 : 0;
     runner.worker_id = worker_id;
-    if (wait->interrupted && timer_start_locked(pool)) {
+    if (wait && (wait->interrupted || wait->deadline != NANOS_NEVER) && timer_start_locked(pool)) {
         runner.caller = wait;
-        timer_ring_at_locked(pool, os_now() + WAIT_POLL);
+        timer_ring_at_locked(pool, nanos_min(wait->deadline, os_now() + WAIT_POLL));
     }
     runner_assign(&runner, task);
     pool->busy_threads++;

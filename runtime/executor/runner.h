@@ -42,7 +42,7 @@ struct runner {
     atomic_bool covered; /* a guest is running on top of it, which a signal would disturb */
     nanos interrupted_at; /* guarded by pool->lock, as is `stuck` */
     bool stuck;
-    const struct wait *caller; /* a guest's: the task is cancelled if this wait is interrupted */
+    const struct wait *caller; /* a guest's: the task is cancelled if this wait ends */
 
     /* The driver's. */
     void *context;
@@ -75,7 +75,7 @@ static inline void runner_assign(struct runner *runner, struct task *task) {
 }
 /* Runs and settles the assigned task, and drops the pool's reference to it. */
 void runner_run(struct runner *runner);
-/* Runs the task on this thread. Called with pool->lock, which it releases. */
+/* Runs the task on this thread. Called with pool->lock, which it releases. `wait` may be NULL. */
 void runner_run_guest(struct pool *pool, struct task *task, const struct wait *wait, int worker_id);
 /* This thread's innermost runner in `pool`, or NULL. */
 struct runner *runner_in(const struct pool *pool);

@@ -58,7 +58,8 @@ struct schedule {
     nanos period, due;                     /* `period` is 0 for a task that runs once */
     bool fixed_rate;
     bool promised;       /* it was accepted before it reached the queue, so nothing evicts it */
-    struct task *parent; /* a reference; with REASON_PARENT, the task whose failure this is */
+    struct task *parent; /* a reference */
+    struct task *origin; /* with REASON_PARENT: the ancestor whose failure this is */
     struct listener continuation;
 };
 

@@ -63,6 +63,8 @@ static void parent_settled(struct listener *listener) {
     lock_acquire(&pool->lock);
     if (task->place == PLACE_HELD && !task_settled(task)) {
         luapool_task_status status = task_status(schedule->parent);
+        struct task *parent = schedule->parent;
+        schedule->origin = task_reason(parent) == REASON_PARENT ? parent->schedule->origin : parent;
         timer_unhold_locked(pool, task);
         if (status == LUAPOOL_DONE)
             pool_enqueue_promised_locked(pool, task);
@@ -124,13 +126,14 @@ static nanos check_runner(struct runner *runner, nanos now) {
     struct task *task = atomic_load(&runner->task);
     if (task) {
         nanos deadline = atomic_load(&runner->deadline);
-        bool abandoned = runner->caller && runner->caller->interrupted(runner->caller->context);
+        const struct wait *caller = runner->caller;
+        bool abandoned = caller && (caller->deadline <= now || (caller->interrupted && caller->interrupted(caller->context)));
         if (deadline <= now) pool_settle_locked(runner->pool, task, LUAPOOL_EXPIRED, REASON_TIME_LIMIT);
         if (abandoned) pool_settle_locked(runner->pool, task, LUAPOOL_CANCELLED, REASON_CANCEL);
         if (deadline <= now || abandoned)
             interrupt_start_locked(runner);
         else
-            next = runner->caller ? nanos_min(deadline, now + WAIT_POLL) : deadline;
+            next = caller ? nanos_min(deadline, nanos_min(caller->deadline, now + WAIT_POLL)) : deadline;
     }
     lock_release(&runner->lock);
     return nanos_min(next, interrupt_press_locked(runner, now));

@@ -30,7 +30,7 @@ struct wait {
     void *context;
 };
 
-#define WAIT_POLL (50 * MILLISECONDS)
+#define WAIT_POLL (100 * MILLISECONDS)
 
 /* `seconds` as a duration, or as a deadline from now. Both round up and saturate at NANOS_NEVER. */
 nanos nanos_from_seconds(double seconds);

@@ -10,8 +10,6 @@
  * second number. */
 enum { FACTORY_BUDGET = 4 << 20, FACTORY_OVERHEAD = 2048 };
 
-static const char metatable_key;
-
 const luapool_type code_type = {.name = "code", .release = counted_release};
 
 static void destroy_code(void *object) {
@@ -20,21 +18,6 @@ static void destroy_code(void *object) {
     message_clear(&code->factory);
     message_clear(&code->reads);
     free(code);
-}
-
-static int l_release(lua_State *L) {
-    struct code **owner = lua_touserdata(L, 1);
-    counted_release(*owner);
-    *owner = NULL;
-    return 0;
-}
-
-void code_open(lua_State *L, struct transfer *transfer) {
-    lua_createtable(L, 0, 1);
-    lua_pushcfunction(L, l_release);
-    lua_setfield(L, -2, "__gc");
-    transfer->code_metatable = lua_topointer(L, -1);
-    lua_rawsetp(L, LUA_REGISTRYINDEX, &metatable_key);
 }
 
 /* ---- Sending ---- */
@@ -71,11 +54,8 @@ static void fill_code(lua_State *L, struct transfer *transfer, int index, struct
  * weakly held there, holds the closure, and is kept alive by nothing but that closure. */
 static struct code *dump_code(lua_State *L, struct transfer *transfer, int index, const void *key) {
     luaL_checkstack(L, 8, NULL);
-    struct code **owner = lua_newuserdatauv(L, sizeof(struct code *), 1);
-    *owner = NULL;
+    void **owner = push_owner(L);
     int slot = lua_gettop(L);
-    lua_rawgetp(L, LUA_REGISTRYINDEX, &metatable_key);
-    lua_setmetatable(L, slot);
     lua_pushvalue(L, index);
     lua_setiuservalue(L, slot, 1);
     *owner = counted_new(sizeof(struct code), destroy_code);
@@ -95,7 +75,7 @@ struct code *code_push_owner(lua_State *L, struct transfer *transfer, int index)
     const void *key = layout_prototype(lua_topointer(L, index));
     push_registered(L, transfer->codes);
     lua_rawgetp(L, -1, key);
-    struct code **owner = lua_touserdata(L, -1);
+    void **owner = lua_touserdata(L, -1);
     if (likely(owner && *owner)) return lua_replace(L, -2), *owner;
     lua_pop(L, 2);
     return dump_code(L, transfer, index, key);

@@ -19,7 +19,6 @@ struct code {
 
 extern const luapool_type code_type;
 
-void code_open(lua_State *L, struct transfer *transfer);
 /* The code of the Lua function at `index`. Pushes what keeps it alive. Raises. */
 struct code *code_push_owner(lua_State *L, struct transfer *transfer, int index);
 

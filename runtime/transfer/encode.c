@@ -221,14 +221,14 @@ static int64_t write_userdata(struct encoder *encoder, int index) {
     lua_State *L = encoder->L;
     int64_t in_place = number_in_place(encoder);
     const luapool_type *type = transfer_type_of(L, encoder->transfer, index);
-    if (!type) return push_name(encoder, index) ? (write_name(encoder, TAG_NAMED), in_place) : 0;
-    begin_reference(encoder, TAG_HANDLE);
-    int top = lua_gettop(L);
-    luaL_checkstack(L, LUA_MINSTACK, NULL);
-    void *object = type->take(L, index);
-    if (object) end_reference(encoder, type, object);
-    lua_settop(L, top);
-    return object ? in_place : 0;
+    if (type) {
+        begin_reference(encoder, TAG_HANDLE);
+        int top = lua_gettop(L);
+        void *object = type->take(L, index);
+        lua_settop(L, top);
+        if (object) return end_reference(encoder, type, object), in_place;
+    }
+    return push_name(encoder, index) ? (write_name(encoder, TAG_NAMED), in_place) : 0;
 }
 
 static void write_seen(struct encoder *encoder, int64_t number) {

@@ -1,9 +1,8 @@
 #include "transfer/transfer.h"
 
 #include "layout/layout.h"
-#include "transfer/code.h"
 
-static const char transfer_key;
+static const char transfer_key, owner_key;
 
 uint64_t value_hash(const luapool_value *value) {
     uint64_t hash = value->type == LUAPOOL_BOOLEAN ? value->as.boolean : (uint64_t)value->as.integer;
@@ -43,6 +42,32 @@ int register_table(lua_State *L, const char *mode) {
     return luaL_ref(L, LUA_REGISTRYINDEX);
 }
 
+static void push_finalizer_table(lua_State *L, lua_CFunction finalizer) {
+    lua_createtable(L, 0, 1);
+    lua_pushcfunction(L, finalizer);
+    lua_setfield(L, -2, "__gc");
+}
+
+void set_finalizer(lua_State *L, lua_CFunction finalizer) {
+    push_finalizer_table(L, finalizer);
+    lua_setmetatable(L, -2);
+}
+
+static int l_release_owner(lua_State *L) {
+    void **owner = lua_touserdata(L, 1);
+    counted_release(*owner);
+    *owner = NULL;
+    return 0;
+}
+
+void **push_owner(lua_State *L) {
+    void **owner = lua_newuserdatauv(L, sizeof *owner, 1);
+    *owner = NULL;
+    lua_rawgetp(L, LUA_REGISTRYINDEX, &owner_key);
+    lua_setmetatable(L, -2);
+    return owner;
+}
+
 _Noreturn void raise_no_memory(lua_State *L) {
     lua_pushliteral(L, "not enough memory");
     lua_error(L);
@@ -70,7 +95,9 @@ struct transfer *transfer_of(lua_State *L) {
         transfer->loaded_table = lua_topointer(L, -1);
         transfer->loaded = luaL_ref(L, LUA_REGISTRYINDEX);
         lua_pop(L, 1);
-        code_open(L, transfer);
+        push_finalizer_table(L, l_release_owner);
+        transfer->owner_metatable = lua_topointer(L, -1);
+        lua_rawsetp(L, LUA_REGISTRYINDEX, &owner_key);
         lua_pushvalue(L, -1);
         lua_rawsetp(L, LUA_REGISTRYINDEX, &transfer_key);
     }

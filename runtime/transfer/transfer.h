@@ -20,7 +20,7 @@ struct transfer {
     uint64_t loaded_fingerprint;
     int proxies; /* globals.c */
     int types;   /* metatable -> luapool_type */
-    const void *code_metatable;
+    const void *owner_metatable; /* see push_owner */
 
     bool made_finalizer; /* a table got a metatable with __gc; the state's owner clears this */
 
@@ -74,6 +74,7 @@ const luapool_type *transfer_type_of(lua_State *L, const struct transfer *transf
 void transfer_set_metatable(lua_State *L, struct transfer *transfer, int table);
 
 /* For callers with no Lua state. False if out of memory. */
+bool transfer_write_values(struct message *message, const luapool_value *values, int count);
 bool transfer_write_call(struct message *message, const char *module, const char *function,
                          const luapool_value *arguments, int count);
 /* Reads up to `capacity` values of the first segment, and returns how many it has. */
@@ -140,6 +141,10 @@ static inline void raw_store(lua_State *L, int table, int key) {
 void push_table(lua_State *L, const char *mode);
 /* The same, into a new registry slot. */
 int register_table(lua_State *L, const char *mode);
+/* Gives the userdata on top a metatable of its own, with this __gc. */
+void set_finalizer(lua_State *L, lua_CFunction finalizer);
+/* Pushes a userdata that will release the counted object put in it. No task can observe that finalizer. */
+void **push_owner(lua_State *L);
 _Noreturn void raise_no_memory(lua_State *L);
 
 #endif

@@ -2,6 +2,18 @@
 #include "transfer/format.h"
 #include "transfer/names.h"
 
+static bool put_scalars(struct message *message, const luapool_value *values, int count) {
+    for (int i = 0; i < count; i++)
+        if (!put_scalar(message, &values[i])) return false;
+    return true;
+}
+
+bool transfer_write_values(struct message *message, const luapool_value *values, int count) {
+    uint8_t lead[VARINT_MAX];
+    return message_append(message, lead, (size_t)(put_varint(lead, (size_t)count * 2) - lead)) &&
+           put_scalars(message, values, count);
+}
+
 bool transfer_write_call(struct message *message, const char *module, const char *function,
                          const luapool_value *arguments, int count) {
     size_t module_size = strlen(module) + 1, function_size = function ? strlen(function) + 1 : 0;
@@ -19,9 +31,7 @@ bool transfer_write_call(struct message *message, const char *module, const char
     }
     *out++ = 0;
     message->size = (size_t)(out - message->data);
-    for (int i = 0; i < count; i++)
-        if (!put_scalar(message, &arguments[i])) return false;
-    return true;
+    return put_scalars(message, arguments, count);
 }
 
 /* A top-level table is never TAG_FLAT, so each of these is a few fields long. */

@@ -1,0 +1,36 @@
+-- A state has one luv loop, so a timer that one task leaves would fire in the next. After each task its
+-- handles are closed and its requests run out. Handles made by `init`, a module or a worker_local stay.
+
+---@type table, fun(hook: fun(loading: boolean)): boolean, fun(hook: function), table<userdata, boolean>
+local uv, on_change, on_reset, stays = ... -- `stays` is one for the state, however often luv is loaded
+local walk, run, loop_alive = uv.walk, uv.run, uv.loop_alive
+local close, is_closing, has_ref, ref, unref = uv.close, uv.is_closing, uv.has_ref, uv.ref, uv.unref
+local pcall = pcall
+
+local was_loading = true
+on_change(function(loading)
+  if loading == was_loading then return end
+  walk(function(handle)
+    if stays[handle] == nil then stays[handle] = was_loading end
+  end)
+  was_loading = loading
+end)
+
+on_reset(function()
+  local held = {}
+  repeat
+    walk(function(handle)
+      if is_closing(handle) then return end
+      if not stays[handle] then
+        close(handle)
+      elseif has_ref(handle) then
+        unref(handle)
+        held[#held + 1] = handle
+      end
+    end)
+    pcall(run, "once") -- a request's callback may open more
+  until not loop_alive()
+  for i = 1, #held do
+    if not is_closing(held[i]) then ref(held[i]) end
+  end
+end)

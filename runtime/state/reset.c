@@ -1,0 +1,171 @@
+/* After a task: its hooks, the rollback, its finalizers, and the decision to start afresh instead. */
+#include "state/state.h"
+
+enum {
+    MOST_COLLECTIONS = 3, /* a finalizer that is still making more after these re-arms itself */
+    TIMED_EVERY = 64,     /* reading the clock costs a quarter of a clean reset */
+    LARGE_BASELINE = 256 * 1024,
+    SLOW_RESETS_TO_WARN = 8,
+    GARBAGE_WORTH_COLLECTING = 4 << 20,
+};
+
+void list_push(lua_State *L, int list) {
+    push_registered(L, list);
+    lua_insert(L, -2);
+    lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
+    lua_pop(L, 1);
+}
+
+void list_call(lua_State *L, int list, int count) {
+    luaL_checkstack(L, count + 2, NULL);
+    int top = lua_gettop(L);
+    push_registered(L, list);
+    for (lua_Integer i = 1; lua_rawgeti(L, top + 1, i) != LUA_TNIL; i++) {
+        for (int argument = top - count + 1; argument <= top; argument++) lua_pushvalue(L, argument);
+        lua_call(L, count, 0);
+    }
+    lua_settop(L, top - count);
+}
+
+void state_add_reset_hook(lua_State *L, struct state *state) {
+    if (!state->in_init && !state->loading && !state->plain_loading)
+        luaL_error(L, "on_reset can be called only in `init` or while a module loads");
+    /* A module that goes away with the task takes its hook along. */
+    bool lasts = state->in_init || state->loading || state->config->reset != LUAPOOL_RESET_ROLLBACK;
+    list_push(L, lasts ? state->reset_hooks : state->task_hooks);
+    state->has_reset_hooks = true;
+}
+
+void state_note_handle(struct state *state) {
+    state->heap.last_userdata = NULL;
+    state->made_handle = true;
+}
+
+bool state_made_finalizable(struct state *state) {
+    return heap_made_finalizable(&state->heap) || state->site->transfer->made_finalizer;
+}
+
+static void renew_table(lua_State *L, int reference, const char *mode) {
+    push_table(L, mode);
+    lua_rawseti(L, LUA_REGISTRYINDEX, reference);
+}
+
+static void roll_back(lua_State *L, struct state *state) {
+    struct site *site = state->site;
+    if (site->has_locals) {
+        renew_table(L, site->locals, "k");
+        renew_table(L, site->inherited, "k");
+        site->has_locals = site->has_inherited = false;
+    }
+    if (state->config->reset != LUAPOOL_RESET_ROLLBACK) return;
+    state->epochs[0]++;
+    state->replayed = false;
+    if (state->settings_touched) settings_restore(L, state);
+    if (watch_settle(L, &state->watch, SETTLE_RESTORE, 0) > 0) adapter_notify(L, state, false);
+}
+
+static void collect(lua_State *L, struct state *state) {
+    heap_made_finalizable(&state->heap);
+    state->heap.made_finalizable = state->site->transfer->made_finalizer = state->made_handle = false;
+    lua_gc(L, LUA_GCCOLLECT);
+    state->settled_bytes = state->heap.used;
+    roll_back(L, state);
+}
+
+void state_collect_leftovers(lua_State *L, struct state *state) {
+    if (state->config->reset != LUAPOOL_RESET_ROLLBACK) return;
+    for (int i = 0; i < MOST_COLLECTIONS && state_made_finalizable(state); i++) collect(L, state);
+    if (state->tasks_run > 0) state->doomed |= state_made_finalizable(state);
+}
+
+/* Garbage counts against the limit, and luaL_Buffer does not collect before it gives up. */
+static bool is_crowded(const struct state *state) {
+    size_t limit = state->config->memory_limit, settled = state->settled_bytes;
+    return state->heap.used > settled && state->heap.used - settled > (limit - (settled < limit ? settled : limit)) / 8;
+}
+
+/* The hooks come first, so that they see what the task left in their module. */
+static int l_reset(lua_State *L) {
+    struct state *state = state_of(L);
+    if (state->has_reset_hooks) {
+        if (state->config->reset != LUAPOOL_RESET_NONE) lua_sethook(L, state->hook, state->hook_mask, state->hook_count);
+        list_call(L, state->reset_hooks, 0);
+        list_call(L, state->task_hooks, 0);
+        push_registered(L, state->task_hooks);
+        if (lua_rawlen(L, -1) > 0) renew_table(L, state->task_hooks, NULL);
+        push_registered(L, state->reset_hooks);
+        state->has_reset_hooks = lua_rawlen(L, -1) > 0;
+    }
+    if (state->config->reset == LUAPOOL_RESET_FRESH) return 0;
+    roll_back(L, state);
+    state_collect_leftovers(L, state);
+    if (is_crowded(state)) collect(L, state);
+    return 0;
+}
+
+static int l_tidy(lua_State *L) {
+    collect(L, state_of(L));
+    state_collect_leftovers(L, state_of(L));
+    return 0;
+}
+
+static void protect(struct state *state, struct runner *runner, lua_CFunction step) {
+    runner_renew_grace(runner);
+    interrupt_enter(state, runner);
+    lua_pushcfunction(state->L, step);
+    int status = state_protect(state, 0, 0);
+    if (status != LUA_OK) {
+        struct failure *failure = state_take_failure(state, status, "");
+        report(&state->config->host, "%s: a reset failed, so the worker's state is rebuilt: %s",
+               state->config->pool_name, failure->message);
+        counted_release(failure);
+        state->doomed = true;
+    }
+    interrupt_leave(state);
+    state->doomed |= state->watch.bloated;
+}
+
+static bool is_spent(const struct state *state) {
+    return state->doomed || state->fragile || state->tasks_run >= state->config->max_tasks ||
+           state->config->reset == LUAPOOL_RESET_FRESH;
+}
+
+bool state_reset_is_urgent(struct state *state) {
+    if (!state->needs_reset) return false;
+    bool rolls_back = state->config->reset == LUAPOOL_RESET_ROLLBACK;
+    return state->has_reset_hooks || is_spent(state) || (rolls_back && state_made_finalizable(state));
+}
+
+static bool has_nothing_to_reset(struct state *state) {
+    if (state_reset_is_urgent(state) || state->site->has_locals || is_crowded(state)) return false;
+    return state->config->reset == LUAPOOL_RESET_NONE ||
+           (!state->settings_touched && !state->replayed && watch_is_clean(&state->watch));
+}
+
+static void warn_if_slow(struct state *state, const struct runner *runner, int64_t ticks) {
+    state->slow_resets = ticks > 2 * runner->run_ticks ? state->slow_resets + 1 : 0;
+    if (state->slow_resets < SLOW_RESETS_TO_WARN || atomic_exchange(&state->config->warned_of_slow_reset, true)) return;
+    report(&state->config->host,
+           "%s: the reset takes longer than the tasks (%.0f us each). It watches %zu KiB, most of all in '%s'. "
+           "Name that in `keep`, or hold its data in luapool.share or luapool.worker_local.",
+           state->config->pool_name, (double)ticks * os_tick_seconds() * 1e6, state->watch.bytes / 1024,
+           state->largest_name);
+}
+
+bool state_reset(struct state *state, struct runner *runner) {
+    if (!state->needs_reset) return true;
+    bool large = state->watch.bytes >= LARGE_BASELINE;
+    int64_t start = large || state->tasks_run % TIMED_EVERY == 1 ? os_ticks() : 0;
+    if (unlikely(!has_nothing_to_reset(state)) && !state->doomed && !state->fragile) protect(state, runner, l_reset);
+    state->needs_reset = false;
+    if (unlikely(start)) runner->reset_ticks = os_ticks() - start + 1;
+    if (unlikely(large)) warn_if_slow(state, runner, runner->reset_ticks);
+    return !is_spent(state);
+}
+
+bool state_tidy(struct state *state, struct runner *runner) {
+    bool much_garbage = state->heap.used > 2 * state->settled_bytes + GARBAGE_WORTH_COLLECTING;
+    if (state->made_handle || much_garbage) protect(state, runner, l_tidy);
+    if (much_garbage) heap_trim(&state->heap);
+    return !state->doomed;
+}

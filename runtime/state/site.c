@@ -1,0 +1,48 @@
+#include "state/site.h"
+
+#include <lualib.h>
+
+#include "state/state.h"
+
+static const char site_key;
+
+static int l_close(lua_State *L) {
+    struct site *site = lua_touserdata(L, 1);
+    counted_release(site->environment);
+    site->environment = NULL;
+    return 0;
+}
+
+/* Registers the table on top, or a new one in place of any other value. */
+static int pin_table(lua_State *L, const void **address) {
+    if (!lua_istable(L, -1)) {
+        lua_pop(L, 1);
+        lua_newtable(L);
+    }
+    *address = lua_topointer(L, -1);
+    return luaL_ref(L, LUA_REGISTRYINDEX);
+}
+
+struct site *site_of(lua_State *L) {
+    luaL_checkstack(L, 8, NULL);
+    if (lua_rawgetp(L, LUA_REGISTRYINDEX, &site_key) == LUA_TNIL) {
+        lua_pop(L, 1);
+        struct transfer *transfer = transfer_of(L);
+        struct site *site = lua_newuserdatauv(L, sizeof *site, 0);
+        *site = (struct site){.transfer = transfer, .state = state_of(L)};
+        set_finalizer(L, l_close);
+        site->anchors = register_table(L, NULL);
+        site->locals = register_table(L, "k");
+        site->inherited = register_table(L, "k");
+        push_registered(L, transfer->loaded);
+        raw_field(L, -1, LUA_LOADLIBNAME);
+        site->package = pin_table(L, &site->package_table);
+        luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
+        site->preload = pin_table(L, &site->preload_table);
+        lua_copy(L, -2, -1);
+        lua_rawsetp(L, LUA_REGISTRYINDEX, &site_key);
+    }
+    struct site *site = lua_touserdata(L, -1);
+    lua_pop(L, 1);
+    return site;
+}

@@ -1,0 +1,35 @@
+/* What any Lua state that submits tasks keeps, be it a host's or a worker's: what its tasks take along
+ * besides their function and arguments. */
+#ifndef LUAPOOL_SITE_H
+#define LUAPOOL_SITE_H
+
+#include "transfer/transfer.h"
+
+/* A submitter's package.path, package.cpath and package.preload. Constant once made. */
+struct environment;
+
+/* It lives as long as the state. Each int is the registry slot of a table. */
+struct site {
+    struct transfer *transfer;
+    struct state *state; /* NULL in a host's own state */
+
+    struct environment *environment; /* as last captured, or NULL */
+    uint64_t fingerprint;
+    int package, preload, anchors;
+    const void *package_table, *preload_table;
+
+    int locals, inherited; /* task-local -> its value, for the two kinds */
+    bool has_locals, has_inherited;
+};
+
+/* Made on first use. Raises. */
+struct site *site_of(lua_State *L);
+
+/* The state's environment now, borrowed until the next call. Raises. */
+struct environment *environment_capture(lua_State *L, struct site *site);
+/* For a host with no Lua state; either path may be NULL. NULL if out of memory. */
+struct environment *environment_from_paths(const char *path, const char *cpath);
+/* Makes it a worker's own. Raises. */
+void environment_apply(lua_State *L, struct state *state, struct environment *environment);
+
+#endif
