@@ -146,7 +146,8 @@ static luapool_status refuse(struct pool *pool, struct task *task, luapool_statu
     if (rejected && (policy == LUAPOOL_ABORT || policy == LUAPOOL_BLOCK)) {
         pool->tally.settled[LUAPOOL_REJECTED]++;
     } else if (rejected) {
-        pool_drop_locked(pool, task, LUAPOOL_REJECTED, status == LUAPOOL_FULL ? REASON_FULL : REASON_SHUTDOWN);
+        pool_drop_locked(pool, task, LUAPOOL_REJECTED,
+                         status == LUAPOOL_FULL ? REASON_FULL : REASON_SHUTDOWN);
         status = LUAPOOL_OK;
     }
     pool_unlock(pool);

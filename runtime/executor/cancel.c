@@ -1,9 +1,11 @@
 /* Settling tasks from outside, wherever they are. */
 #include "executor/pool.h"
 
-bool pool_settle_locked(struct pool *pool, struct task *task, luapool_task_status status, enum reason reason) {
+bool pool_settle_locked(struct pool *pool, struct task *task, luapool_task_status status,
+                        enum reason reason) {
     unsigned stopped = task->place == PLACE_NONE ? TASK_STOPPED : 0;
-    if (word_settled(task_advance(task, status | (unsigned)reason << TASK_REASON_SHIFT | stopped))) return false;
+    if (word_settled(task_advance(task, status | (unsigned)reason << TASK_REASON_SHIFT | stopped)))
+        return false;
     if (!task->silent) pool->tally.settled[status]++;
     task_announce(task);
     return true;
@@ -51,11 +53,13 @@ void pool_end_periodic_locked(struct pool *pool) {
 }
 
 /* Cancels the runner's task, if it is `only` or that is NULL. */
-static bool cancel_running(struct runner *runner, const struct task *only, enum reason reason, bool interrupt) {
+static bool cancel_running(struct runner *runner, const struct task *only, enum reason reason,
+                           bool interrupt) {
     lock_acquire(&runner->lock);
     struct task *task = atomic_load(&runner->task);
     bool aimed = task && (!only || task == only);
-    bool cancelled = aimed && pool_settle_locked(runner->pool, task, LUAPOOL_CANCELLED, reason) && !task->silent;
+    bool cancelled =
+        aimed && pool_settle_locked(runner->pool, task, LUAPOOL_CANCELLED, reason) && !task->silent;
     if (aimed && interrupt) interrupt_start_locked(runner);
     lock_release(&runner->lock);
     return cancelled;
@@ -70,14 +74,16 @@ bool task_cancel(struct task *task, bool interrupt) {
         pool_drop_locked(pool, task, LUAPOOL_CANCELLED, REASON_CANCEL);
     } else {
         list_each(link, &pool->runners) {
-            cancelled |= cancel_running(container_of(link, struct runner, link), task, REASON_CANCEL, interrupt);
+            cancelled |=
+                cancel_running(container_of(link, struct runner, link), task, REASON_CANCEL, interrupt);
         }
     }
     pool_unlock(pool);
     return cancelled;
 }
 
-int64_t pool_cancel_all(struct pool *pool, bool stop, void (*unstarted)(struct task *, void *), void *context) {
+int64_t pool_cancel_all(struct pool *pool, bool stop, void (*unstarted)(struct task *, void *),
+                        void *context) {
     enum reason reason = stop ? REASON_SHUTDOWN : REASON_CANCEL;
     lock_acquire(&pool->lock);
     if (stop && peek(&pool->state) < LUAPOOL_POOL_STOP) atomic_store(&pool->state, LUAPOOL_POOL_STOP);

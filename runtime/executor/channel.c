@@ -77,7 +77,8 @@ static bool store(struct channel *channel, const struct channel_item *item) {
     return true;
 }
 
-luapool_status channel_send(struct channel *channel, const struct channel_item *item, const struct wait *wait) {
+luapool_status channel_send(struct channel *channel, const struct channel_item *item,
+                            const struct wait *wait) {
     luapool_status status = LUAPOOL_OK;
     lock_acquire(&channel->lock);
     struct party *receiver = first_party(&channel->receivers);

@@ -21,8 +21,10 @@ struct channel {
 
 /* A capacity of 0 is a rendezvous. */
 void channel_init(struct channel *channel, size_t capacity);
-/* On LUAPOOL_OK the channel has the item. LUAPOOL_CLOSED, LUAPOOL_TIMEOUT and the rest leave it the caller's. */
-luapool_status channel_send(struct channel *channel, const struct channel_item *item, const struct wait *wait);
+/* On LUAPOOL_OK the channel has the item. LUAPOOL_CLOSED, LUAPOOL_TIMEOUT and the rest leave it the caller's.
+ */
+luapool_status channel_send(struct channel *channel, const struct channel_item *item,
+                            const struct wait *wait);
 /* A closed channel gives what it still holds, and then LUAPOOL_CLOSED. */
 luapool_status channel_receive(struct channel *channel, struct channel_item *item, const struct wait *wait);
 void channel_close(struct channel *channel);

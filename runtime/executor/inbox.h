@@ -1,5 +1,5 @@
 /* Tasks in order of completion: what as_completed, map and event loops wait on.
- * Threads: one takes and frees at a time; any may add. */
+ * Threads: any may add and check; one at a time may wait or clear. */
 #ifndef LUAPOOL_INBOX_H
 #define LUAPOOL_INBOX_H
 

@@ -16,7 +16,8 @@ void pool_init(struct pool *pool, const struct driver *driver, const struct sett
 }
 
 void pool_release(struct pool *pool) {
-    if (atomic_fetch_sub_explicit(&pool->references, 1, memory_order_acq_rel) != 1 || pool_forked(pool)) return;
+    if (atomic_fetch_sub_explicit(&pool->references, 1, memory_order_acq_rel) != 1 || pool_forked(pool))
+        return;
     if (pool->has_exited) pthread_detach(pool->last_exited);
     queue_free(&pool->queue);
     ranking_free(&pool->alarms);

@@ -13,8 +13,9 @@ enum { POOL_MAX_WORKERS = 32768, POOL_MAX_STUCK = 64, POOL_MAX_HELPERS = 1024 };
 struct driver {
     /* Runs the task, calling runner_start_clock as it begins. False if it failed. */
     bool (*run)(struct runner *runner, struct task *task);
-    /* What can wait until the task has settled. Also called for a task that never started. */
-    void (*after_run)(struct runner *runner, struct task *task);
+    /* What can wait until the task has settled. Also called for a task that never started, and
+     * after a periodic run, when another runner may already have the task. */
+    void (*after_run)(struct runner *runner, struct task *task, bool settled);
     /* Whether the signal can stop this task. */
     bool (*wants_signal)(const struct task *task);
     /* A worker's thread starts, is about to sleep, and ends. */
@@ -68,13 +69,13 @@ struct pool {
     _Alignas(OS_CACHE_LINE) atomic_size_t references;
     struct lock lock; /* guards all that follows, up to `listener_lock` */
     struct sizing sizing;
-    int workers; /* counted against core and max */
+    int workers;                     /* counted against core and max */
     uint64_t arrived, departed_seen; /* occupants ever, and a lower bound of queue.departed */
     size_t bytes_out_seen;
     int64_t submitted;
     int parked_count, largest, stuck, helpers;
-    int busy_threads; /* workers and guests that termination waits for */
-    bool lenient;     /* shut down, but tasks may still submit */
+    int busy_threads;            /* workers and guests that termination waits for */
+    bool lenient;                /* shut down, but tasks may still submit */
     struct link runners, parked; /* `parked`: most recently idle last */
     struct link held;
     size_t held_count;
@@ -102,7 +103,9 @@ static inline void pool_retain(struct pool *pool) {
     atomic_fetch_add_explicit(&pool->references, 1, memory_order_relaxed);
 }
 void pool_release(struct pool *pool);
-static inline bool pool_forked(const struct pool *pool) { return pool->fork_generation != os_fork_generation; }
+static inline bool pool_forked(const struct pool *pool) {
+    return pool->fork_generation != os_fork_generation;
+}
 
 /* On LUAPOOL_OK the pool has taken over one reference to the task, and has accepted it, run it or settled
  * it as rejected. Otherwise nothing has changed but the count of rejections. */
@@ -121,7 +124,8 @@ void pool_each_running(struct pool *pool, void (*visit)(struct task *, void *), 
 void pool_shutdown(struct pool *pool, bool lenient);
 /* Cancels every task and returns how many; with `stop`, also shuts down. `unstarted`, if given, is called
  * under the lock for each task that no runner had, in the order that they would have run. */
-int64_t pool_cancel_all(struct pool *pool, bool stop, void (*unstarted)(struct task *, void *), void *context);
+int64_t pool_cancel_all(struct pool *pool, bool stop, void (*unstarted)(struct task *, void *),
+                        void *context);
 luapool_status pool_await_termination(struct pool *pool, const struct wait *wait);
 
 bool task_cancel(struct task *task, bool interrupt);

@@ -78,7 +78,8 @@ bool queue_put(struct queue *queue, struct task *task) {
 /* The ring's first task, after dropping the gaps before it. */
 static struct task *ring_first(struct queue *queue) {
     for (uint64_t head = peek(&queue->head);;) {
-        if (head == queue->tail_seen) queue->tail_seen = atomic_load_explicit(&queue->tail, memory_order_acquire);
+        if (head == queue->tail_seen)
+            queue->tail_seen = atomic_load_explicit(&queue->tail, memory_order_acquire);
         if (head == queue->tail_seen) return NULL;
         struct task *task = *slot(queue, head);
         if (task) return task;
@@ -104,7 +105,8 @@ void queue_remove(struct queue *queue, struct task *task) {
 struct task *queue_take(struct queue *queue) {
     struct task *task = ring_first(queue);
     struct rank *rank = ranking_first(&queue->ranked);
-    if (unlikely(rank) && (!task || rank->key < 0 || (rank->key == 0 && ranked_task(rank)->order <= task->order))) {
+    if (unlikely(rank) &&
+        (!task || rank->key < 0 || (rank->key == 0 && ranked_task(rank)->order <= task->order))) {
         task = ranked_task(rank);
         queue_remove(queue, task);
     } else if (task) {

@@ -8,7 +8,7 @@
 
 struct rank {
     int64_t key;
-    uint64_t order; /* breaks ties */
+    uint64_t order;  /* breaks ties */
     size_t position; /* from 1; 0 while it is in no ranking */
 };
 

@@ -50,8 +50,9 @@ static bool finish_quickly(struct runner *runner, struct task *task, luapool_tas
     return won;
 }
 
-/* Every other end. `status` is LUAPOOL_QUEUED if the task never started, or is to run again. */
-static void finish_with_lock(struct runner *runner, struct task *task, luapool_task_status status,
+/* Every other end. `status` is LUAPOOL_QUEUED if the task never started, or is to run again.
+ * Returns whether it has settled. */
+static bool finish_with_lock(struct runner *runner, struct task *task, luapool_task_status status,
                              const int64_t *waited) {
     struct pool *pool = runner->pool;
     lock_acquire(&pool->lock);
@@ -59,7 +60,9 @@ static void finish_with_lock(struct runner *runner, struct task *task, luapool_t
     task->place = PLACE_NONE;
     timer_forget_locked(pool, task);
     if (waited && !task->silent) count_run(runner, &pool->tally, *waited);
-    if (status == LUAPOOL_QUEUED && !task_settled(task) && peek(&pool->state) == LUAPOOL_POOL_RUNNING) {
+    bool repeats =
+        status == LUAPOOL_QUEUED && !task_settled(task) && peek(&pool->state) == LUAPOOL_POOL_RUNNING;
+    if (repeats) {
         timer_repeat_locked(pool, task);
     } else {
         if (status == LUAPOOL_QUEUED)
@@ -71,6 +74,16 @@ static void finish_with_lock(struct runner *runner, struct task *task, luapool_t
     bool interrupted = atomic_exchange(&runner->interrupt, INTERRUPT_NONE) != INTERRUPT_NONE;
     lock_release(&pool->lock);
     if (interrupted) os_signal_drain();
+    return !repeats;
+}
+
+/* For a reset that came after its task had settled. */
+static void count_late_reset(struct runner *runner) {
+    struct lock *lock = runner->tally ? &runner->lock : &runner->pool->lock;
+    lock_acquire(lock);
+    histogram_add(runner->tally ? &runner->tally->reset : &runner->pool->tally.reset, runner->reset_ticks);
+    lock_release(lock);
+    runner->reset_ticks = 0;
 }
 
 void runner_run(struct runner *runner) {
@@ -91,12 +104,13 @@ void runner_run(struct runner *runner) {
         if (task->schedule->period && status == LUAPOOL_DONE) status = LUAPOOL_QUEUED;
         if (task->schedule->period || task->schedule->start_within != NANOS_NEVER) ordinary = false;
     }
-    if (unlikely(!ordinary || !finish_quickly(runner, task, status, waited)))
-        finish_with_lock(runner, task, status, started ? &waited : NULL);
+    bool settled = likely(ordinary && finish_quickly(runner, task, status, waited)) ||
+                   finish_with_lock(runner, task, status, started ? &waited : NULL);
     runner->reset_ticks = 0;
     task_announce(task);
     pool_offer_room(pool);
-    pool->driver->after_run(runner, task);
+    pool->driver->after_run(runner, task, settled);
+    if (unlikely(runner->reset_ticks)) count_late_reset(runner);
     task_release(task);
     listeners_run_deferred();
 }

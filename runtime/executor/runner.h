@@ -28,7 +28,7 @@ struct runner {
     pthread_t id;
     struct runner *outer; /* the one that this interrupted on the same thread */
     int worker_id, depth;
-    bool guest; /* its `context` is borrowed for one task */
+    bool guest;   /* its `context` is borrowed for one task */
     bool counted; /* among pool->workers; guarded by pool->lock */
 
     /* Holding `lock` keeps `task` from being cleared, and so alive. It also guards *tally. */
@@ -39,14 +39,14 @@ struct runner {
     _Atomic nanos deadline;
 
     atomic_int interrupt;
-    atomic_bool covered; /* a guest is running on top of it, which a signal would disturb */
+    atomic_bool covered;  /* a guest is running on top of it, which a signal would disturb */
     nanos interrupted_at; /* guarded by pool->lock, as is `stuck` */
     bool stuck;
     const struct wait *caller; /* a guest's: the task is cancelled if this wait ends */
 
     /* The driver's. */
     void *context;
-    void *volatile target; /* what the signal handler is to stop, or NULL */
+    void *volatile target;          /* what the signal handler is to stop, or NULL */
     int64_t run_ticks, reset_ticks; /* of the current task, if the driver measured them; else 0 */
 };
 

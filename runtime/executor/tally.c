@@ -21,7 +21,8 @@ static double percentile(const struct histogram *histogram, double share) {
     for (int i = 0; i < HISTOGRAM_BUCKETS; i++) {
         seen += histogram->buckets[i];
         if ((double)seen < share * (double)total) continue;
-        double middle = (HISTOGRAM_STEPS + i % HISTOGRAM_STEPS + 0.5) * (double)(1LL << (i / HISTOGRAM_STEPS));
+        double middle =
+            (HISTOGRAM_STEPS + i % HISTOGRAM_STEPS + 0.5) * (double)(1LL << (i / HISTOGRAM_STEPS));
         if (middle < (double)histogram->longest) return middle;
         break;
     }

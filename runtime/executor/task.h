@@ -20,6 +20,7 @@ enum {
     TASK_STOPPED = 0x80,  /* settled, and no runner has it */
     TASK_WATCHED = 0x100, /* has had a listener */
     TASK_READ = 0x200,    /* somebody looked at its failure */
+    TASK_REPORTED = 0x400,
 };
 
 /* Why a task settled other than by running to its end. */
@@ -73,12 +74,12 @@ struct task {
         uint64_t order;            /* its position in the queue's ring */
         struct task *next_dropped; /* in pool->dropped */
     };
-    int64_t queued_at;         /* ticks */
-    size_t bytes;              /* counts against queue_bytes */
+    int64_t queued_at; /* ticks */
+    size_t bytes;      /* counts against queue_bytes */
     uint8_t place;
     atomic_bool occupies; /* counts among the pool's occupants */
-    bool silent;   /* housekeeping: in no statistics */
-    bool blocks;   /* waits for room, whatever the pool's policy */
+    bool silent;          /* housekeeping: in no statistics */
+    bool blocks;          /* waits for room, whatever the pool's policy */
 };
 
 static inline luapool_task_status word_status(unsigned word) { return word & TASK_STATUS_MASK; }
@@ -86,7 +87,9 @@ static inline bool word_settled(unsigned word) { return word_status(word) >= LUA
 static inline unsigned task_word(const struct task *task) {
     return atomic_load_explicit(&task->word, memory_order_acquire);
 }
-static inline luapool_task_status task_status(const struct task *task) { return word_status(task_word(task)); }
+static inline luapool_task_status task_status(const struct task *task) {
+    return word_status(task_word(task));
+}
 static inline bool task_settled(const struct task *task) { return word_settled(task_word(task)); }
 static inline enum reason task_reason(const struct task *task) {
     return (task_word(task) & TASK_REASON_MASK) >> TASK_REASON_SHIFT;

@@ -2,7 +2,9 @@
  * One thread for each pool that needs it, asleep until the next of these. */
 #include "executor/pool.h"
 
-static struct task *alarm_task(struct rank *alarm) { return container_of(alarm, struct schedule, alarm)->task; }
+static struct task *alarm_task(struct rank *alarm) {
+    return container_of(alarm, struct schedule, alarm)->task;
+}
 
 void timer_ring_at_locked(struct pool *pool, nanos time) {
     if (time >= peek(&pool->alarm)) return;
@@ -28,7 +30,8 @@ void timer_watch_queued_locked(struct pool *pool, struct task *task) {
 
 luapool_status timer_prepare_locked(struct pool *pool, const struct task *task) {
     const struct schedule *schedule = task->schedule;
-    bool has_alarm = schedule && (schedule->delay || schedule->period || schedule->start_within != NANOS_NEVER);
+    bool has_alarm =
+        schedule && (schedule->delay || schedule->period || schedule->start_within != NANOS_NEVER);
     if ((!schedule || has_alarm || schedule->time_limit != NANOS_NEVER) && !timer_start_locked(pool))
         return LUAPOOL_NO_THREAD;
     if (!schedule) return LUAPOOL_OK;
@@ -127,7 +130,8 @@ static nanos check_runner(struct runner *runner, nanos now) {
     if (task) {
         nanos deadline = atomic_load(&runner->deadline);
         const struct wait *caller = runner->caller;
-        bool abandoned = caller && (caller->deadline <= now || (caller->interrupted && caller->interrupted(caller->context)));
+        bool abandoned = caller && (caller->deadline <= now ||
+                                    (caller->interrupted && caller->interrupted(caller->context)));
         if (deadline <= now) pool_settle_locked(runner->pool, task, LUAPOOL_EXPIRED, REASON_TIME_LIMIT);
         if (abandoned) pool_settle_locked(runner->pool, task, LUAPOOL_CANCELLED, REASON_CANCEL);
         if (deadline <= now || abandoned)

@@ -54,7 +54,8 @@ void spin_allow(bool allowed) { poke(&spinning_allowed, allowed); }
 
 bool spin_has_time(struct spin *spin) {
     unsigned misses = this_thread.spin_misses;
-    if (spin->until == 0 && peek(&spinning_allowed) && (misses < MISSES_FORGIVEN || misses % RETRY_EVERY == 0))
+    if (spin->until == 0 && peek(&spinning_allowed) &&
+        (misses < MISSES_FORGIVEN || misses % RETRY_EVERY == 0))
         spin->until = os_now() + SPIN_TIME;
     if (spin->until != 0 && os_now() < spin->until) return true;
     this_thread.spin_misses++;

@@ -23,7 +23,7 @@ struct worker {
     struct link parked; /* in pool->parked; guarded by pool->lock, as is `idle_since` */
     nanos idle_since;
     bool looking;
-    bool streaming; /* it last found more than one task waiting */
+    bool streaming;   /* it last found more than one task waiting */
     nanos sampled_at; /* when it last read how many tasks had departed */
     uint64_t sampled;
     struct tally tally;
@@ -53,7 +53,9 @@ static void wake(struct pool *pool, struct worker *worker) {
     thread_unpark(worker->runner.thread);
 }
 
-static void wake_latest(struct pool *pool) { wake(pool, container_of(pool->parked.previous, struct worker, parked)); }
+static void wake_latest(struct pool *pool) {
+    wake(pool, container_of(pool->parked.previous, struct worker, parked));
+}
 
 void worker_summon_locked(struct pool *pool) {
     if (!peek(&pool->wake_needed)) return;
@@ -116,7 +118,8 @@ static bool look(struct worker *worker) {
     for (struct spin spin = {0}; !peek(&pool->surplus) && peek(&pool->state) == LUAPOOL_POOL_RUNNING;) {
         if (queue_has_work(&pool->queue)) {
             const char *newest = (const char *)peek(&pool->queue.newest);
-            for (size_t i = 0; newest && i < PREFETCH_LINES; i++) __builtin_prefetch(newest + i * OS_CACHE_LINE, 1);
+            for (size_t i = 0; newest && i < PREFETCH_LINES; i++)
+                __builtin_prefetch(newest + i * OS_CACHE_LINE, 1);
             if (take(worker)) return spin_won();
         }
         if (!spin_again(&spin)) break;

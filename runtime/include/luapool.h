@@ -323,7 +323,8 @@ typedef void (*luapool_callback)(luapool_future *future, void *data);
  * call luapool, but must not block. */
 LUAPOOL_API luapool_status luapool_future_on_done(luapool_future *future, luapool_callback callback,
                                                   void *data);
-/* Calls back once, from luapool_pool_poll or luapool_pool_close. */
+/* Calls back once, from luapool_pool_poll or luapool_pool_close. If the pool's last reference goes first,
+ * it calls back as luapool_future_on_done does. */
 LUAPOOL_API luapool_status luapool_future_on_poll(luapool_future *future, luapool_callback callback,
                                                   void *data);
 

@@ -15,7 +15,8 @@ static bool is_integer(luapool_value value, int64_t expected) {
 /* Each check reads plain fields, and compares them with known values, before it follows a pointer. */
 static bool table_holds(const struct raw_table *table, const void *metatable, const char *key) {
     if (table->tag != LUA_TTABLE || table->log_nodes != 1 || table->metatable != metatable ||
-        layout_array_size(table) != 8 || table->last_free < table->nodes || table->last_free > table->nodes + 2)
+        layout_array_size(table) != 8 || table->last_free < table->nodes ||
+        table->last_free > table->nodes + 2)
         return false;
     int found = 0;
     for (size_t i = 0; i < 2; i++) {
@@ -25,14 +26,16 @@ static bool table_holds(const struct raw_table *table, const void *metatable, co
         else
             found += node->key_tag == RAW_TRUE && node->tag == RAW_FALSE;
     }
-    return found == 2 && is_integer(layout_element(table, 4), 55) && layout_element(table, 5).type == LUAPOOL_NIL;
+    return found == 2 && is_integer(layout_element(table, 4), 55) &&
+           layout_element(table, 5).type == LUAPOOL_NIL;
 }
 
 static bool closures_hold(lua_State *L, int first, int second) {
     const struct raw_closure *one = lua_topointer(L, first), *other = lua_topointer(L, second);
     const struct raw_upvalue *upvalue = lua_upvalueid(L, first, 1);
     return one->upvalue_count == 1 && one->prototype && one->prototype == other->prototype &&
-           upvalue->cell == &upvalue->closed && is_integer(layout_value(upvalue->cell->tag, upvalue->cell->payload), 7);
+           upvalue->cell == &upvalue->closed &&
+           is_integer(layout_value(upvalue->cell->tag, upvalue->cell->payload), 7);
 }
 
 static bool userdata_holds(lua_State *L, int metatable) {
@@ -40,7 +43,8 @@ static bool userdata_holds(lua_State *L, int metatable) {
     lua_pushvalue(L, metatable);
     lua_setmetatable(L, -2);
     const struct raw_userdata *block = (const void *)(memory - sizeof *block);
-    return block->tag == LUA_TUSERDATA && block->size == 40 && block->metatable == lua_topointer(L, metatable);
+    return block->tag == LUA_TUSERDATA && block->size == 40 &&
+           block->metatable == lua_topointer(L, metatable);
 }
 
 void layout_prove(lua_State *L) {
@@ -60,9 +64,10 @@ void layout_prove(lua_State *L) {
     lua_call(L, 0, 5);
     lua_pushvalue(L, top + 2);
     lua_setmetatable(L, top + 1);
-    bool holds = !getenv("LUAPOOL_PORTABLE") && sizeof(lua_Integer) == 8 && sizeof(lua_Number) == 8 &&
-                 table_holds(lua_topointer(L, top + 1), lua_topointer(L, top + 2), lua_tostring(L, top + 3)) &&
-                 closures_hold(L, top + 4, top + 5) && userdata_holds(L, top + 2);
+    bool holds =
+        !getenv("LUAPOOL_PORTABLE") && sizeof(lua_Integer) == 8 && sizeof(lua_Number) == 8 &&
+        table_holds(lua_topointer(L, top + 1), lua_topointer(L, top + 2), lua_tostring(L, top + 3)) &&
+        closures_hold(L, top + 4, top + 5) && userdata_holds(L, top + 2);
     lua_settop(L, top);
 
     pthread_mutex_lock(&lock);
@@ -101,12 +106,14 @@ uint64_t layout_fingerprint(lua_State *L, const void *table, int reference) {
     uint64_t sum = 1;
     if (layout_known) {
         const struct raw_table *raw = table;
-        for (const struct raw_node *node = raw->nodes, *end = node + layout_node_count(raw); node < end; node++)
+        for (const struct raw_node *node = raw->nodes, *end = node + layout_node_count(raw); node < end;
+             node++)
             if (node->tag & RAW_TYPE_BITS) sum += mix(node->key.pointer, node->payload.pointer);
         return sum;
     }
     lua_rawgeti(L, LUA_REGISTRYINDEX, reference);
-    for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) sum += mix(lua_topointer(L, -2), lua_topointer(L, -1));
+    for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1))
+        sum += mix(lua_topointer(L, -2), lua_topointer(L, -1));
     lua_pop(L, 1);
     return sum;
 }
@@ -133,26 +140,31 @@ void snapshot_free(struct snapshot *snapshot) {
     *snapshot = (struct snapshot){0};
 }
 
-static bool same_value(uint8_t tag, union raw_payload payload, uint8_t old_tag, union raw_payload old_payload) {
+static bool same_value(uint8_t tag, union raw_payload payload, uint8_t old_tag,
+                       union raw_payload old_payload) {
     return tag == old_tag && payload.integer == old_payload.integer;
 }
 
-int snapshot_changed_keys(const struct snapshot *snapshot, const void *table, luapool_value *keys, int capacity) {
+int snapshot_changed_keys(const struct snapshot *snapshot, const void *table, luapool_value *keys,
+                          int capacity) {
     const struct raw_table *raw = table;
     if (!snapshot_same_shape(snapshot, raw)) return -1;
     int count = 0;
     const struct raw_node *old = (const void *)snapshot->bytes;
-    for (const struct raw_node *node = raw->nodes, *end = node + layout_node_count(raw); node < end; node++, old++) {
+    for (const struct raw_node *node = raw->nodes, *end = node + layout_node_count(raw); node < end;
+         node++, old++) {
         bool same_key = same_value(node->key_tag, node->key, old->key_tag, old->key);
         if (same_key && same_value(node->tag, node->payload, old->tag, old->payload)) continue;
         if (count + 2 > capacity) return -1;
         bool had = old->tag & RAW_TYPE_BITS;
         if (had) keys[count++] = layout_value(old->key_tag, old->key);
-        if ((node->tag & RAW_TYPE_BITS) && !(had && same_key)) keys[count++] = layout_value(node->key_tag, node->key);
+        if ((node->tag & RAW_TYPE_BITS) && !(had && same_key))
+            keys[count++] = layout_value(node->key_tag, node->key);
     }
     const struct raw_value *elements = (const void *)old;
     for (size_t i = 0; i < snapshot->array_bytes / sizeof *elements; i++) {
-        if (same_value(raw->array[i].tag, raw->array[i].payload, elements[i].tag, elements[i].payload)) continue;
+        if (same_value(raw->array[i].tag, raw->array[i].payload, elements[i].tag, elements[i].payload))
+            continue;
         if (count == capacity) return -1;
         keys[count++] = (luapool_value){LUAPOOL_INTEGER, .as.integer = (int64_t)i + 1};
     }

@@ -86,7 +86,9 @@ void layout_prove(lua_State *L);
 
 /* ---- Reading tables ---- */
 
-static inline size_t layout_node_count(const struct raw_table *table) { return (size_t)1 << table->log_nodes; }
+static inline size_t layout_node_count(const struct raw_table *table) {
+    return (size_t)1 << table->log_nodes;
+}
 
 static inline size_t layout_array_size(const struct raw_table *table) {
     /* With this flag, `limit` is a hint for #t and the real size is the next power of two. */
@@ -121,7 +123,8 @@ static inline luapool_value layout_element(const struct raw_table *table, size_t
 }
 
 /* False for an empty node. */
-static inline bool layout_field(const struct raw_table *table, size_t i, luapool_value *key, luapool_value *value) {
+static inline bool layout_field(const struct raw_table *table, size_t i, luapool_value *key,
+                                luapool_value *value) {
     const struct raw_node *node = &table->nodes[i];
     if (!(node->tag & RAW_TYPE_BITS)) return false;
     *key = layout_value(node->key_tag, node->key);
@@ -173,7 +176,8 @@ static inline bool snapshot_matches(const struct snapshot *snapshot, const struc
 
 /* Lists every key whose value may have changed, some perhaps twice. Returns their number, or -1 if it
  * cannot tell or there are more than `capacity`. Strings point into the table's own keys. */
-int snapshot_changed_keys(const struct snapshot *snapshot, const void *table, luapool_value *keys, int capacity);
+int snapshot_changed_keys(const struct snapshot *snapshot, const void *table, luapool_value *keys,
+                          int capacity);
 
 /* The slots that a table has room for, or 0. */
 size_t layout_capacity(const void *table);

@@ -32,7 +32,7 @@
 
 /* Compiles a file, named from the project's root, into the library as the C string `name`. */
 #define OS_EMBED(name, path)                                                                                 \
-    __asm__(".pushsection .rodata\n.hidden " #name "\n.globl " #name "\n" #name ": .incbin \"" path            \
+    __asm__(".pushsection .rodata\n.hidden " #name "\n.globl " #name "\n" #name ": .incbin \"" path          \
             "\"\n.byte 0\n.popsection");                                                                     \
     extern const char name[] /* NOLINT(bugprone-macro-parentheses) */
 

@@ -88,12 +88,14 @@ static void catch_luv_errors(lua_State *L, int module) {
 }
 
 void adapter_install(lua_State *L, struct state *state, const char *name, int module) {
-    bool is_luv = strcmp(name, "luv") == 0, is_cjson = strcmp(name, "cjson") == 0 || strcmp(name, "cjson.safe") == 0;
+    bool is_luv = strcmp(name, "luv") == 0,
+         is_cjson = strcmp(name, "cjson") == 0 || strcmp(name, "cjson.safe") == 0;
     if (!lua_istable(L, module) || (!is_luv && !(is_cjson && is_lasting(state)))) return;
     luaL_checkstack(L, LUA_MINSTACK, NULL);
     int top = lua_gettop(L);
     raw_field(L, module, is_luv ? "run" : "new");
-    bool is_original = lua_iscfunction(L, -1) && lua_tocfunction(L, -1) != l_luv_run; /* not a mock, or done */
+    bool is_original =
+        lua_iscfunction(L, -1) && lua_tocfunction(L, -1) != l_luv_run; /* not a mock, or done */
     lua_settop(L, top);
     if (!is_original) return;
     if (is_luv) catch_luv_errors(L, module);

@@ -58,7 +58,8 @@ static int l_preload_stub(lua_State *L) {
     lua_getstack(L, 0, &self);
     lua_getinfo(L, "f", &self);
     push_real_loader(L, transfer, 3);
-    if (lua_isstring(L, 4)) luaL_error(L, "package.preload['%s']: %s", luaL_checkstring(L, 1), lua_tostring(L, 4));
+    if (lua_isstring(L, 4))
+        luaL_error(L, "package.preload['%s']: %s", luaL_checkstring(L, 1), lua_tostring(L, 4));
     push_registered(L, transfer->loaders);
     lua_pushvalue(L, 4);
     raw_store(L, 5, 1);
@@ -76,7 +77,8 @@ static void capture_loader(lua_State *L, const struct site *site, struct environ
     int loader = lua_gettop(L);
     lua_pushvalue(L, loader - 1);
     lua_pushinteger(L, (lua_Integer)environment->loaders.size);
-    transfer_encode(L, site->transfer, &(struct encoding){.first = loader + 1, .count = 2}, &environment->names);
+    transfer_encode(L, site->transfer, &(struct encoding){.first = loader + 1, .count = 2},
+                    &environment->names);
     if (lua_tocfunction(L, loader) == l_preload_stub)
         push_real_loader(L, site->transfer, loader);
     else
@@ -108,7 +110,8 @@ static void remember(lua_State *L, struct site *site, struct environment *enviro
     const int tables[] = {site->package, site->preload};
     for (int i = 0; i < 2; i++, lua_pop(L, 1)) {
         push_registered(L, tables[i]);
-        for (lua_pushnil(L); lua_next(L, anchors + 1);) lua_rawseti(L, anchors, (lua_Integer)lua_rawlen(L, anchors) + 1);
+        for (lua_pushnil(L); lua_next(L, anchors + 1);)
+            lua_rawseti(L, anchors, (lua_Integer)lua_rawlen(L, anchors) + 1);
     }
     lua_rawseti(L, LUA_REGISTRYINDEX, site->anchors);
     counted_release(site->environment);
@@ -122,7 +125,8 @@ static void capture(lua_State *L, struct site *site) {
     void **owner = push_owner(L);
     push_registered(L, site->package);
     const char *paths[2];
-    for (int i = 0; i < 2; i++) paths[i] = raw_field(L, table, path_names[i]) == LUA_TSTRING ? lua_tostring(L, -1) : NULL;
+    for (int i = 0; i < 2; i++)
+        paths[i] = raw_field(L, table, path_names[i]) == LUA_TSTRING ? lua_tostring(L, -1) : NULL;
     *owner = environment_from_paths(paths[0], paths[1]);
     if (!*owner) raise_no_memory(L);
     lua_settop(L, table - 1);

@@ -2,7 +2,8 @@
 
 enum { FIELDS_SHOWN = 8 };
 
-const char *const task_status_names[] = {"queued", "running", "done", "failed", "cancelled", "rejected", "expired"};
+const char *const task_status_names[] = {"queued",    "running",  "done",   "failed",
+                                         "cancelled", "rejected", "expired"};
 
 static void destroy_failure(void *object) {
     struct failure *failure = object;
@@ -12,7 +13,8 @@ static void destroy_failure(void *object) {
 
 struct failure *failure_no_memory(void) {
     static char text[] = "not enough memory";
-    static struct failure failure = {.counted = {.references = 1}, .message = text, .message_size = sizeof text - 1};
+    static struct failure failure = {
+        .counted = {.references = 1}, .message = text, .message_size = sizeof text - 1};
     return counted_retain(&failure);
 }
 
@@ -107,8 +109,10 @@ static void push_fields(lua_State *L, int table) {
     lua_pushliteral(L, "{");
     for (lua_pushnil(L); shown <= FIELDS_SHOWN && lua_next(L, table); lua_settop(L, text + 1)) {
         const char *key = luaL_tolstring(L, text + 1, NULL);
-        const char *value = lua_type(L, text + 2) > LUA_TSTRING ? luaL_typename(L, text + 2) : luaL_tolstring(L, text + 2, NULL);
-        lua_pushfstring(L, shown == FIELDS_SHOWN ? "%s%s ..." : "%s%s %s = %s", lua_tostring(L, text), shown ? "," : "", key, value);
+        const char *value = lua_type(L, text + 2) > LUA_TSTRING ? luaL_typename(L, text + 2)
+                                                                : luaL_tolstring(L, text + 2, NULL);
+        lua_pushfstring(L, shown == FIELDS_SHOWN ? "%s%s ..." : "%s%s %s = %s", lua_tostring(L, text),
+                        shown ? "," : "", key, value);
         lua_replace(L, text);
         shown++;
     }
@@ -120,7 +124,8 @@ static void push_fields(lua_State *L, int table) {
 const char *error_push_message(lua_State *L, int value) {
     luaL_checkstack(L, LUA_MINSTACK, NULL);
     int result = lua_gettop(L) + 1;
-    if (!lua_istable(L, value) || (!is_error(L, value) && luaL_getmetafield(L, value, "__tostring") != LUA_TNIL))
+    if (!lua_istable(L, value) ||
+        (!is_error(L, value) && luaL_getmetafield(L, value, "__tostring") != LUA_TNIL))
         luaL_tolstring(L, value, NULL);
     else if (raw_field(L, value, "message") != LUA_TSTRING)
         push_fields(L, value);

@@ -18,19 +18,23 @@ struct page {
     size_t block_size;
 };
 
-_Static_assert(sizeof(struct page) % HEAP_GRAIN == 0 && sizeof(struct counted) % HEAP_GRAIN == 0, "alignment");
+_Static_assert(sizeof(struct page) % HEAP_GRAIN == 0 && sizeof(struct counted) % HEAP_GRAIN == 0,
+               "alignment");
 
 void heap_init(struct heap *heap, const luapool_host *host) {
     *heap = (struct heap){.limit = SIZE_MAX, .host = host};
     /* AddressSanitizer checks only the blocks that it hands out itself. */
-    if (!host->allocate && !OS_ADDRESS_SANITIZER) heap->smallest_unpaged = (size_t)HEAP_GRAIN * HEAP_CLASSES + 1;
+    if (!host->allocate && !OS_ADDRESS_SANITIZER)
+        heap->smallest_unpaged = (size_t)HEAP_GRAIN * HEAP_CLASSES + 1;
     for (int i = 0; i < HEAP_CLASSES; i++) list_init(&heap->pages[i]);
     list_init(&heap->spare);
 }
 
 /* ---- Pages ---- */
 
-static struct link *pages_for(struct heap *heap, size_t size) { return &heap->pages[(size - 1) / HEAP_GRAIN]; }
+static struct link *pages_for(struct heap *heap, size_t size) {
+    return &heap->pages[(size - 1) / HEAP_GRAIN];
+}
 
 static bool add_page(struct heap *heap, size_t size) {
     void *memory = heap->spare.previous;
@@ -41,7 +45,8 @@ static bool add_page(struct heap *heap, size_t size) {
         return false;
     }
     struct page *page = memory;
-    *page = (struct page){.fresh = (char *)(page + 1), .block_size = (size + HEAP_GRAIN - 1) / HEAP_GRAIN * HEAP_GRAIN};
+    *page = (struct page){.fresh = (char *)(page + 1),
+                          .block_size = (size + HEAP_GRAIN - 1) / HEAP_GRAIN * HEAP_GRAIN};
     list_append(pages_for(heap, size), &page->link);
     heap->page_count++;
     return true;
@@ -59,7 +64,8 @@ static inline void *take_block(struct heap *heap, size_t size) {
         page->fresh += page->block_size;
     }
     page->used++;
-    if (unlikely(!page->free && page->fresh + page->block_size > (char *)page + PAGE_BYTES)) list_remove(&page->link);
+    if (unlikely(!page->free && page->fresh + page->block_size > (char *)page + PAGE_BYTES))
+        list_remove(&page->link);
     return block;
 }
 
@@ -95,7 +101,9 @@ void heap_trim(struct heap *heap) {
 enum block_kind { BLOCK_PAGED, BLOCK_PLAIN, BLOCK_COUNTED };
 
 static enum block_kind kind_of(const struct heap *heap, size_t size) {
-    return size < heap->smallest_unpaged ? BLOCK_PAGED : size < SMALLEST_COUNTED ? BLOCK_PLAIN : BLOCK_COUNTED;
+    return size < heap->smallest_unpaged ? BLOCK_PAGED
+           : size < SMALLEST_COUNTED     ? BLOCK_PLAIN
+                                         : BLOCK_COUNTED;
 }
 
 static void *resize_counted(void *block, size_t size) {
@@ -108,10 +116,13 @@ static void *resize_counted(void *block, size_t size) {
 static void *resize(struct heap *heap, void *block, size_t old_size, size_t size) {
     if (heap->host->allocate) return heap->host->allocate(heap->host->data, block, old_size, size);
     enum block_kind from = kind_of(heap, old_size), to = kind_of(heap, size);
-    if (block && size && from == to && to != BLOCK_PAGED) return (to == BLOCK_PLAIN ? realloc : resize_counted)(block, size);
+    if (block && size && from == to && to != BLOCK_PAGED)
+        return (to == BLOCK_PLAIN ? realloc : resize_counted)(block, size);
     void *moved = NULL;
     if (size) {
-        moved = to == BLOCK_PAGED ? take_block(heap, size) : to == BLOCK_PLAIN ? malloc(size) : resize_counted(NULL, size);
+        moved = to == BLOCK_PAGED   ? take_block(heap, size)
+                : to == BLOCK_PLAIN ? malloc(size)
+                                    : resize_counted(NULL, size);
         if (!moved || !block) return moved;
         memcpy(moved, block, old_size < size ? old_size : size);
     }
@@ -133,7 +144,8 @@ static void judge_last_userdata(struct heap *heap, bool final) {
     const void *metatable = NULL;
     if (!heap->last_userdata) return;
     bool known = layout_userdata_metatable(heap->last_userdata, &metatable);
-    bool harmless = known && (metatable ? metatable == heap->harmless[0] || metatable == heap->harmless[1] : final);
+    bool harmless =
+        known && (metatable ? metatable == heap->harmless[0] || metatable == heap->harmless[1] : final);
     heap->made_finalizable |= !harmless;
     heap->last_userdata = NULL;
 }
@@ -143,7 +155,8 @@ bool heap_made_finalizable(struct heap *heap) {
     return heap->made_finalizable;
 }
 
-__attribute__((noinline)) static void *allocate_slowly(struct heap *heap, void *block, size_t old_size, size_t size) {
+__attribute__((noinline)) static void *allocate_slowly(struct heap *heap, void *block, size_t old_size,
+                                                       size_t size) {
     bool is_userdata = !block && old_size == LUA_TUSERDATA;
     if (!block) old_size = 0;
     if (!block && size == 0) return NULL;
@@ -168,7 +181,8 @@ void *heap_allocate(void *context, void *block, size_t old_size, size_t size) {
             return_block(heap, block, old_size);
             return NULL;
         }
-    } else if (!block && size < heap->smallest_unpaged && old_size != LUA_TUSERDATA && heap->used + size <= heap->limit) {
+    } else if (!block && size < heap->smallest_unpaged && old_size != LUA_TUSERDATA &&
+               heap->used + size <= heap->limit) {
         block = take_block(heap, size);
         if (likely(block)) heap->used += size;
         return block;

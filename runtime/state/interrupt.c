@@ -32,7 +32,8 @@ void interrupt_enter(struct state *state, struct runner *runner) {
 void interrupt_leave(struct state *state) {
     state->runner->target = NULL;
     state->runner = NULL;
-    if (unlikely(lua_gethook(state->L) == on_hook)) lua_sethook(state->L, state->hook, state->hook_mask, state->hook_count);
+    if (unlikely(lua_gethook(state->L) == on_hook))
+        lua_sethook(state->L, state->hook, state->hook_mask, state->hook_count);
 }
 
 /* The error is on top. */
@@ -75,7 +76,8 @@ static int l_exit(lua_State *L) {
     struct state *state = state_of(L);
     const char *code = lua_isnoneornil(L, 1) ? "" : luaL_tolstring(L, 1, NULL);
     luaL_where(L, 1);
-    lua_pushfstring(L, "%sos.exit(%s) was called in a task; it ends the task, not the program", lua_tostring(L, -1), code);
+    lua_pushfstring(L, "%sos.exit(%s) was called in a task; it ends the task, not the program",
+                    lua_tostring(L, -1), code);
     state->exiting = state->run != NULL;
     if (state->exiting) arm(L);
     return raise_stop(L, state);

@@ -104,8 +104,10 @@ static bool push_kept(lua_State *L, const struct state *state, const char *name)
     for (const char *rest = name + length; *rest && !lua_isnil(L, -1); rest += strcspn(rest, ".")) {
         rest += *rest == '.';
         lua_pushlstring(L, rest, strcspn(rest, "."));
-        if (lua_istable(L, -2)) lua_rawget(L, -2);
-        else lua_pushnil(L);
+        if (lua_istable(L, -2))
+            lua_rawget(L, -2);
+        else
+            lua_pushnil(L);
         lua_replace(L, result + 1);
         lua_settop(L, result + 1);
     }
@@ -125,7 +127,8 @@ static void exempt_kept(lua_State *L, struct state *state) {
 
 static void watch_effects(lua_State *L, struct state *state, int changes) {
     int target = lua_gettop(L) + 1;
-    for (lua_Integer i = 0, length = changes_length(L, changes); i < length; i += CHANGE_SLOTS, lua_settop(L, target - 1)) {
+    for (lua_Integer i = 0, length = changes_length(L, changes); i < length;
+         i += CHANGE_SLOTS, lua_settop(L, target - 1)) {
         lua_rawgeti(L, changes, i + CHANGE_TARGET);
         lua_rawgeti(L, changes, i + CHANGE_KEY);
         lua_rawgeti(L, changes, i + CHANGE_NEW);
@@ -152,7 +155,8 @@ static void note_growth(struct state *state, const char *name, size_t earlier_by
 }
 
 /* The load's result is on top. */
-static void extend_baseline(lua_State *L, struct state *state, int unit, enum unit_kind kind, const char *name) {
+static void extend_baseline(lua_State *L, struct state *state, int unit, enum unit_kind kind,
+                            const char *name) {
     size_t earlier_bytes = state->watch.bytes;
     checkpoint(L, state, unit);
     exempt_kept(L, state);
@@ -283,7 +287,8 @@ static bool task_changed_package(lua_State *L, struct state *state) {
     push_registered(L, state->site->transfer->loaded);
     watch_list_table(L, watch, changes);
     bool changed = false;
-    for (lua_Integer i = 0, length = changes_length(L, changes); i < length && !changed; i += CHANGE_SLOTS, lua_pop(L, 2)) {
+    for (lua_Integer i = 0, length = changes_length(L, changes); i < length && !changed;
+         i += CHANGE_SLOTS, lua_pop(L, 2)) {
         lua_rawgeti(L, changes, i + CHANGE_KEY);
         lua_rawget(L, known);
         changed = lua_rawgeti(L, changes, i + CHANGE_NEW) == LUA_TNIL || !lua_rawequal(L, -1, -2);

@@ -28,7 +28,8 @@ static struct child start_child(const char *command, int child_end, int *pipe_en
 }
 
 static void kill_if_abandoned(struct child child) {
-    if (runner_must_stop(this_thread.runner) || (is_interrupted() && !child.cleans_up)) kill(child.id, SIGKILL);
+    if (runner_must_stop(this_thread.runner) || (is_interrupted() && !child.cleans_up))
+        kill(child.id, SIGKILL);
 }
 
 static int await_child(lua_State *L, struct child child) {

@@ -81,14 +81,16 @@ void state_collect_leftovers(lua_State *L, struct state *state) {
 /* Garbage counts against the limit, and luaL_Buffer does not collect before it gives up. */
 static bool is_crowded(const struct state *state) {
     size_t limit = state->config->memory_limit, settled = state->settled_bytes;
-    return state->heap.used > settled && state->heap.used - settled > (limit - (settled < limit ? settled : limit)) / 8;
+    return state->heap.used > settled &&
+           state->heap.used - settled > (limit - (settled < limit ? settled : limit)) / 8;
 }
 
 /* The hooks come first, so that they see what the task left in their module. */
 static int l_reset(lua_State *L) {
     struct state *state = state_of(L);
     if (state->has_reset_hooks) {
-        if (state->config->reset != LUAPOOL_RESET_NONE) lua_sethook(L, state->hook, state->hook_mask, state->hook_count);
+        if (state->config->reset != LUAPOOL_RESET_NONE)
+            lua_sethook(L, state->hook, state->hook_mask, state->hook_count);
         list_call(L, state->reset_hooks, 0);
         list_call(L, state->task_hooks, 0);
         push_registered(L, state->task_hooks);
@@ -144,19 +146,23 @@ static bool has_nothing_to_reset(struct state *state) {
 
 static void warn_if_slow(struct state *state, const struct runner *runner, int64_t ticks) {
     state->slow_resets = ticks > 2 * runner->run_ticks ? state->slow_resets + 1 : 0;
-    if (state->slow_resets < SLOW_RESETS_TO_WARN || atomic_exchange(&state->config->warned_of_slow_reset, true)) return;
-    report(&state->config->host,
-           "%s: the reset takes longer than the tasks (%.0f us each). It watches %zu KiB, most of all in '%s'. "
-           "Name that in `keep`, or hold its data in luapool.share or luapool.worker_local.",
-           state->config->pool_name, (double)ticks * os_tick_seconds() * 1e6, state->watch.bytes / 1024,
-           state->largest_name);
+    if (state->slow_resets < SLOW_RESETS_TO_WARN ||
+        atomic_exchange(&state->config->warned_of_slow_reset, true))
+        return;
+    report(
+        &state->config->host,
+        "%s: the reset takes longer than the tasks (%.0f us each). It watches %zu KiB, most of all in '%s'. "
+        "Name that in `keep`, or hold its data in luapool.share or luapool.worker_local.",
+        state->config->pool_name, (double)ticks * os_tick_seconds() * 1e6, state->watch.bytes / 1024,
+        state->largest_name);
 }
 
 bool state_reset(struct state *state, struct runner *runner) {
     if (!state->needs_reset) return true;
     bool large = state->watch.bytes >= LARGE_BASELINE;
     int64_t start = large || state->tasks_run % TIMED_EVERY == 1 ? os_ticks() : 0;
-    if (unlikely(!has_nothing_to_reset(state)) && !state->doomed && !state->fragile) protect(state, runner, l_reset);
+    if (unlikely(!has_nothing_to_reset(state)) && !state->doomed && !state->fragile)
+        protect(state, runner, l_reset);
     state->needs_reset = false;
     if (unlikely(start)) runner->reset_ticks = os_ticks() - start + 1;
     if (unlikely(large)) warn_if_slow(state, runner, runner->reset_ticks);

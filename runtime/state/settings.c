@@ -86,7 +86,8 @@ static int l_collectgarbage(lua_State *L) {
     const char *option = luaL_optstring(L, 1, "collect");
     if (state->in_init) {
         note_collector(L, &state->collector, option);
-    } else if (strncmp(option, "co", 2) != 0 && strcmp(option, "step") != 0 && strcmp(option, "isrunning") != 0) {
+    } else if (strncmp(option, "co", 2) != 0 && strcmp(option, "step") != 0 &&
+               strcmp(option, "isrunning") != 0) {
         state->settings_touched = state->collector_touched = true;
     }
     return call_original(L);
@@ -138,7 +139,8 @@ static void on_warning(void *context, const char *piece, int continues) {
         return;
     }
     bool whole = message_append(&state->warning, piece, strlen(piece) + !continues) && !continues;
-    if (whole && state->warnings_on) report(&state->config->host, "Lua warning: %s", (char *)state->warning.data);
+    if (whole && state->warnings_on)
+        report(&state->config->host, "Lua warning: %s", (char *)state->warning.data);
     if (!continues) message_clear(&state->warning);
 }
 
@@ -171,7 +173,8 @@ void settings_save(lua_State *L, struct state *state) {
         lua_getfield(L, LUA_REGISTRYINDEX, default_files[i]);
         lua_rawseti(L, saved, i + 1);
     }
-    if (lua_getfield(L, LUA_REGISTRYINDEX, "_HOOKKEY") == LUA_TTABLE) { /* thread -> debug.sethook's function */
+    if (lua_getfield(L, LUA_REGISTRYINDEX, "_HOOKKEY") ==
+        LUA_TTABLE) { /* thread -> debug.sethook's function */
         lua_pushthread(L);
         lua_rawget(L, -2);
         lua_rawseti(L, saved, SAVED_HOOK);

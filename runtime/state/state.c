@@ -3,7 +3,6 @@
 
 #include <lualib.h>
 
-
 void wrap_function(lua_State *L, const char *library, const char *name, lua_CFunction function) {
     int top = lua_gettop(L);
     luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);

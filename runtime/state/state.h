@@ -52,7 +52,7 @@ struct state {
     bool doomed;      /* in doubt: it is closed after this task */
     bool made_handle; /* holds pools, channels or the like, which an idle worker should let go of */
     bool function_has_finalizers; /* among the values that a chunk's function captured */
-    size_t settled_bytes; /* the heap after the last full collection */
+    size_t settled_bytes;         /* the heap after the last full collection */
 
     /* interrupt.c */
     lua_State *volatile running; /* the current coroutine; read by the signal handler */
@@ -74,11 +74,11 @@ struct state {
 
     /* loader.c */
     int plain_require, units, known_loaded, journal;
-    int loading;        /* the depth of loads on the baseline */
-    int plain_loading;  /* the depth of loads that are not recorded */
+    int loading;       /* the depth of loads on the baseline */
+    int plain_loading; /* the depth of loads that are not recorded */
     int current_unit;
-    bool fragile;       /* an error now would leave the baseline half changed */
-    bool replayed;      /* this task has a recorded load's effects */
+    bool fragile;          /* an error now would leave the baseline half changed */
+    bool replayed;         /* this task has a recorded load's effects */
     lua_Integer epochs[2]; /* of this task, and of this load */
     char largest_name[64]; /* of what added the most to the baseline */
     size_t largest_bytes;

@@ -73,8 +73,9 @@ static void mark(const struct walker *walker, int object) {
 static void reach(struct walker *walker) {
     lua_State *L = walker->L;
     int object = lua_gettop(L), type = lua_type(L, object);
-    bool has_insides = type == LUA_TTABLE || (walker->mode != WALK_EXEMPT_DATA && !lua_iscfunction(L, object) &&
-                                              (type == LUA_TFUNCTION || type == LUA_TUSERDATA));
+    bool has_insides =
+        type == LUA_TTABLE || (walker->mode != WALK_EXEMPT_DATA && !lua_iscfunction(L, object) &&
+                               (type == LUA_TFUNCTION || type == LUA_TUSERDATA));
     if (has_insides && raw_lookup(L, walker->seen, object) == LUA_TNIL) {
         mark(walker, object);
         lua_pushvalue(L, object);
@@ -136,7 +137,8 @@ static void walk_table(struct walker *walker, int table) {
 static void walk_upvalue(struct walker *walker, int closure, int upvalue) {
     lua_State *L = walker->L;
     struct watch *watch = walker->watch;
-    struct watched_cell cell = {.upvalue = lua_upvalueid(L, closure, upvalue), .exempt = walker->mode != WALK_WATCH};
+    struct watched_cell cell = {.upvalue = lua_upvalueid(L, closure, upvalue),
+                                .exempt = walker->mode != WALK_WATCH};
     if (lua_rawgetp(L, walker->seen, cell.upvalue) != LUA_TNIL) return;
     lua_Integer count = (lua_Integer)(watch->cells.size / sizeof cell);
     push_registered(L, watch->cell_shadows);
@@ -157,7 +159,8 @@ static void walk_upvalue(struct walker *walker, int closure, int upvalue) {
 static void walk_object(struct walker *walker, int object) {
     lua_State *L = walker->L;
     if (lua_isfunction(L, object)) {
-        for (int i = 1; lua_getupvalue(L, object, i); i++, lua_settop(L, object)) walk_upvalue(walker, object, i);
+        for (int i = 1; lua_getupvalue(L, object, i); i++, lua_settop(L, object))
+            walk_upvalue(walker, object, i);
         return;
     }
     if (lua_istable(L, object)) walk_table(walker, object);

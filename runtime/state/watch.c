@@ -88,7 +88,8 @@ static void settle_place(struct settler *settler, int target, int key, int shado
 }
 
 /* For a metatable or an upvalue, whose old value is at shadows[position]. */
-static void settle_slot(struct settler *settler, int target, bool is_metatable, int shadows, lua_Integer position) {
+static void settle_slot(struct settler *settler, int target, bool is_metatable, int shadows,
+                        lua_Integer position) {
     lua_State *L = settler->L;
     int key = lua_gettop(L) + 1;
     lua_pushlightuserdata(L, is_metatable ? (void *)&metatable_key : NULL);
@@ -114,7 +115,8 @@ static void settle_key(struct settler *settler, int table, int key) {
 static bool settle_few_keys(struct settler *settler, const struct watched_table *entry, int table) {
     lua_State *L = settler->L;
     luapool_value keys[FEW_KEYS];
-    int count = snapshot_changed_keys(&entry->snapshot, entry->table, keys, FEW_KEYS), first = lua_gettop(L) + 1;
+    int count = snapshot_changed_keys(&entry->snapshot, entry->table, keys, FEW_KEYS),
+        first = lua_gettop(L) + 1;
     for (int i = 0; i < count; i++) push_value(L, &keys[i]);
     for (int i = 0; i < count; i++) settle_key(settler, table, first + i);
     lua_settop(L, first - 1);
@@ -162,7 +164,8 @@ size_t watch_list_table(lua_State *L, struct watch *watch, int changes) {
     raw_lookup(L, -1, -2);
     lua_Integer position = lua_tointeger(L, -1);
     lua_pop(L, 3);
-    struct watched_table *entry = position ? (struct watched_table *)(void *)watch->tables.data + position - 1 : NULL;
+    struct watched_table *entry =
+        position ? (struct watched_table *)(void *)watch->tables.data + position - 1 : NULL;
     if (!entry || snapshot_matches(&entry->snapshot, entry->table)) return 0;
     luaL_checkstack(L, FEW_KEYS + LUA_MINSTACK, NULL);
     settle_table(&settler, entry);
@@ -188,7 +191,8 @@ size_t watch_settle(lua_State *L, struct watch *watch, enum settlement settlemen
     }
     watch_each(struct watched_cell, cell, watch->cells) {
         if (cell->exempt || layout_cell_matches(cell->upvalue, &cell->copy)) continue;
-        settle_pair(&settler, watch->cell_shadows, cell - (struct watched_cell *)(void *)watch->cells.data, false);
+        settle_pair(&settler, watch->cell_shadows, cell - (struct watched_cell *)(void *)watch->cells.data,
+                    false);
         layout_cell_copy(cell->upvalue, &cell->copy);
     }
     for (lua_Integer i = 0; watch->bearers_touched && i < watch->bearer_count; i++)

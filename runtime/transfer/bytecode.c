@@ -83,7 +83,8 @@ static void skip_list(struct reader *reader, int texts, int sizes) {
 
 static void read_constants(struct reader *reader, struct function *function) {
     size_t count = read_size(reader);
-    function->constants = count <= (size_t)(reader->end - reader->next) ? calloc(count + 1, sizeof(struct text)) : NULL;
+    function->constants =
+        count <= (size_t)(reader->end - reader->next) ? calloc(count + 1, sizeof(struct text)) : NULL;
     if (!function->constants) reader->failed = true;
     for (size_t i = 0; i < count && !reader->failed; i++) {
         uint8_t tag = read_byte(reader);
@@ -128,8 +129,9 @@ static void find_reads(struct reader *reader, const struct function *function) {
         int upvalue = function->outermost[field_b(instruction)];
         if (!upvalue || (opcode(instruction) != OP_GETTABUP && opcode(instruction) != OP_GETUPVAL)) continue;
         size_t next = position + 1;
-        struct text key = opcode(instruction) == OP_GETTABUP ? constant_at(function, field_c(instruction))
-                                                             : key_read_at(function, &next, field_a(instruction));
+        struct text key = opcode(instruction) == OP_GETTABUP
+                              ? constant_at(function, field_c(instruction))
+                              : key_read_at(function, &next, field_a(instruction));
         if (key.size == 2 && key.data && memcmp(key.data, "_G", 2) == 0) /* _G.name */
             key = key_read_at(function, &next, field_a(instruction));
         note_read(reader, upvalue, key);
@@ -139,9 +141,9 @@ static void find_reads(struct reader *reader, const struct function *function) {
 static void read_function(struct reader *reader, const struct function *parent, int depth) {
     struct function function = {0};
     if (depth > DEEPEST) reader->failed = true;
-    read_text(reader); /* source */
-    read_size(reader); /* first line */
-    read_size(reader); /* last line */
+    read_text(reader);  /* source */
+    read_size(reader);  /* first line */
+    read_size(reader);  /* last line */
     take(reader, 3, 1); /* parameters, vararg, stack size */
     function.length = read_size(reader);
     function.code = take(reader, function.length, 4);
@@ -159,7 +161,8 @@ static void read_function(struct reader *reader, const struct function *parent, 
     }
     if (!reader->failed) find_reads(reader, &function);
     free(function.constants);
-    for (count = read_size(reader); count > 0 && !reader->failed; count--) read_function(reader, &function, depth + 1);
+    for (count = read_size(reader); count > 0 && !reader->failed; count--)
+        read_function(reader, &function, depth + 1);
     take(reader, read_size(reader), 1); /* line deltas */
     skip_list(reader, 0, 2);            /* absolute lines */
     skip_list(reader, 1, 2);            /* locals */
@@ -185,11 +188,14 @@ static void drop_repeats(struct message *reads) {
 static bool write_factory(const struct reader *reader, const uint8_t *dump, struct message *factory) {
     uint32_t count = (uint32_t)reader->upvalue_count;
     const uint8_t before_code[] = {0, 0x80, 0x80, 0x80, 0, 0, (uint8_t)(count < 2 ? 2 : count), 0x83};
-    const uint32_t code[] = {OP_LOADNIL | (count ? count - 1 : 0) << 16, OP_CLOSURE, OP_RETURN | 1 << 15 | 2 << 16};
+    const uint32_t code[] = {OP_LOADNIL | (count ? count - 1 : 0) << 16, OP_CLOSURE,
+                             OP_RETURN | 1 << 15 | 2 << 16};
     static const uint8_t before_nested[] = {0x80, 0x80, 0x81}, no_debug[] = {0x80, 0x80, 0x80, 0x80};
     const uint8_t *nested = dump + HEADER_SIZE + 1;
-    if (!message_append(factory, dump, HEADER_SIZE) || !message_append(factory, before_code, sizeof before_code) ||
-        !message_append(factory, code, sizeof code) || !message_append(factory, before_nested, sizeof before_nested))
+    if (!message_append(factory, dump, HEADER_SIZE) ||
+        !message_append(factory, before_code, sizeof before_code) ||
+        !message_append(factory, code, sizeof code) ||
+        !message_append(factory, before_nested, sizeof before_nested))
         return false;
     size_t upvalues = factory->size + (size_t)(reader->upvalues - nested);
     if (!message_append(factory, nested, (size_t)(reader->end - nested))) return false;

@@ -13,7 +13,7 @@ struct code {
     int upvalue_count;
     bool in_script; /* no module owns its source, so none of its closures has a name */
     struct message dump, factory;
-    struct message reads; /* an array of struct upvalue_read, less the standard globals */
+    struct message reads;       /* an array of struct upvalue_read, less the standard globals */
     char name[LUA_IDSIZE + 16]; /* file:line */
 };
 

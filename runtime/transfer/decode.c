@@ -118,7 +118,8 @@ static void read_handle(struct decoder *decoder) {
     int top = lua_gettop(L);
     luaL_checkstack(L, LUA_MINSTACK, NULL);
     reference.type->push(L, reference.object);
-    if (lua_gettop(L) != top + 1) luaL_error(L, "the push function of '%s' must push one value", reference.type->name);
+    if (lua_gettop(L) != top + 1)
+        luaL_error(L, "the push function of '%s' must push one value", reference.type->name);
 }
 
 static void read_object(struct decoder *decoder, uint8_t byte) {

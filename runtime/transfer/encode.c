@@ -275,7 +275,8 @@ static bool write_value(struct encoder *encoder, int index) {
 
 static bool write_key(struct encoder *encoder, int index) {
     luapool_value key = value_at(encoder->L, index, lua_type(encoder->L, index));
-    if (key.type != LUAPOOL_STRING || key.as.string.size > SHORT_STRING_MAX) return write_value(encoder, index);
+    if (key.type != LUAPOOL_STRING || key.as.string.size > SHORT_STRING_MAX)
+        return write_value(encoder, index);
     return write_short_key(encoder, &key), true;
 }
 
@@ -308,7 +309,8 @@ static void want_globals(struct encoder *encoder, const struct code *code, int u
     lua_State *L = encoder->L;
     int wanted = encoder->base + SLOT_WANTED, name = environment + 1;
     const struct upvalue_read *read = (const void *)code->reads.data;
-    for (size_t count = code->reads.size / sizeof *read; count > 0; count--, read++, lua_settop(L, environment)) {
+    for (size_t count = code->reads.size / sizeof *read; count > 0;
+         count--, read++, lua_settop(L, environment)) {
         if (read->upvalue != upvalue) continue;
         lua_pushlstring(L, read->name, read->size);
         if (!lua_isnil(L, wanted) && raw_lookup(L, wanted, name) != LUA_TNIL) continue;
@@ -475,7 +477,8 @@ static bool encode_simple(struct encoder *encoder) {
     return true;
 }
 
-void transfer_encode(lua_State *L, struct transfer *transfer, struct encoding *encoding, struct message *message) {
+void transfer_encode(lua_State *L, struct transfer *transfer, struct encoding *encoding,
+                     struct message *message) {
     if (unlikely(encoding->count > MOST_VALUES))
         luaL_error(L, "too many values to send (the limit is %d); put them in a table", MOST_VALUES);
     struct encoder encoder; /* too large to clear for every call */

@@ -21,24 +21,24 @@ enum tag {
     TAG_NIL,
     TAG_FALSE,
     TAG_TRUE,
-    TAG_INTEGER,   /* 8 bytes, as are the next two */
+    TAG_INTEGER, /* 8 bytes, as are the next two */
     TAG_FLOAT,
     TAG_POINTER,
-    TAG_STRING,    /* text: varint size, the bytes, a zero */
-    TAG_BORROWED,  /* a reference that keeps a string alive, its address, its size */
-    TAG_NEW_KEY,   /* text, which takes the next key slot */
-    TAG_KEY,       /* a key slot */
-    TAG_SEEN,      /* 8 bytes: an object's number */
-    TAG_TABLE,     /* varint elements, varint fields */
-    TAG_FLAT,      /* the same, and the contents in place */
-    TAG_SENTINEL,  /* text (a name), 8 bytes (a content hash), then as TAG_TABLE */
-    TAG_CLOSURE,   /* a reference to code */
-    TAG_BARE,      /* the same, for a closure that captures nothing but its globals */
-    TAG_NAMED,     /* text: see names.h */
-    TAG_HANDLE,    /* a reference */
-    TAG_GLOBALS,   /* _G as a value */
-    TAG_ENV,       /* _G as a closure's _ENV */
-    TAG_JOINED,    /* in place of an upvalue: varint closure number, upvalue index */
+    TAG_STRING,   /* text: varint size, the bytes, a zero */
+    TAG_BORROWED, /* a reference that keeps a string alive, its address, its size */
+    TAG_NEW_KEY,  /* text, which takes the next key slot */
+    TAG_KEY,      /* a key slot */
+    TAG_SEEN,     /* 8 bytes: an object's number */
+    TAG_TABLE,    /* varint elements, varint fields */
+    TAG_FLAT,     /* the same, and the contents in place */
+    TAG_SENTINEL, /* text (a name), 8 bytes (a content hash), then as TAG_TABLE */
+    TAG_CLOSURE,  /* a reference to code */
+    TAG_BARE,     /* the same, for a closure that captures nothing but its globals */
+    TAG_NAMED,    /* text: see names.h */
+    TAG_HANDLE,   /* a reference */
+    TAG_GLOBALS,  /* _G as a value */
+    TAG_ENV,      /* _G as a closure's _ENV */
+    TAG_JOINED,   /* in place of an upvalue: varint closure number, upvalue index */
     TAG_BODY,
     TAG_GLOBAL,
     TAG_MISSING,
@@ -104,7 +104,9 @@ static inline bool put_scalar(struct message *message, const luapool_value *valu
     } else if (value->type == LUAPOOL_NIL || value->type == LUAPOOL_BOOLEAN) {
         *out++ = value->type == LUAPOOL_NIL ? TAG_NIL : value->as.boolean ? TAG_TRUE : TAG_FALSE;
     } else {
-        *out = value->type == LUAPOOL_INTEGER ? TAG_INTEGER : value->type == LUAPOOL_NUMBER ? TAG_FLOAT : TAG_POINTER;
+        *out = value->type == LUAPOOL_INTEGER  ? TAG_INTEGER
+               : value->type == LUAPOOL_NUMBER ? TAG_FLOAT
+                                               : TAG_POINTER;
         out = put_bytes(out + 1, &value->as.integer, sizeof value->as.integer);
     }
     message->size = (size_t)(out - message->data);
@@ -115,7 +117,9 @@ static inline bool put_scalar(struct message *message, const luapool_value *valu
 static inline luapool_value get_scalar(enum tag tag, const uint8_t **in) {
     luapool_value value = {.type = LUAPOOL_OBJECT};
     if (tag == TAG_INTEGER || tag == TAG_FLOAT || tag == TAG_POINTER) {
-        value.type = tag == TAG_INTEGER ? LUAPOOL_INTEGER : tag == TAG_FLOAT ? LUAPOOL_NUMBER : LUAPOOL_POINTER;
+        value.type = tag == TAG_INTEGER ? LUAPOOL_INTEGER
+                     : tag == TAG_FLOAT ? LUAPOOL_NUMBER
+                                        : LUAPOOL_POINTER;
         get_bytes(in, &value.as.integer, sizeof value.as.integer);
     } else if (tag == TAG_STRING) {
         value.type = LUAPOOL_STRING;

@@ -4,11 +4,11 @@ enum { LONGEST_CHAIN = 16 };
 
 /* Those that a sandbox would hold back come first. */
 static const char *const standard[] = {
-    "_G",       "os",           "io",       "load",     "loadfile",     "dofile",    "require",  "package",
-    "debug",    "_VERSION",     "assert",   "error",    "getmetatable", "ipairs",    "next",     "pairs",
-    "pcall",    "print",        "rawequal", "rawget",   "rawlen",       "rawset",    "select",   "tonumber",
-    "tostring", "setmetatable", "type",     "warn",     "xpcall",       "coroutine", "math",     "string",
-    "table",    "utf8",         "collectgarbage",
+    "_G",      "os",        "io",       "load",     "loadfile",     "dofile",       "require",
+    "package", "debug",     "_VERSION", "assert",   "error",        "getmetatable", "ipairs",
+    "next",    "pairs",     "pcall",    "print",    "rawequal",     "rawget",       "rawlen",
+    "rawset",  "select",    "tonumber", "tostring", "setmetatable", "type",         "warn",
+    "xpcall",  "coroutine", "math",     "string",   "table",        "utf8",         "collectgarbage",
 };
 enum { STANDARD_COUNT = sizeof standard / sizeof *standard };
 
@@ -67,7 +67,8 @@ static bool examine_proxy(lua_State *L, int environment) {
 
 static bool is_proxy(lua_State *L, const struct transfer *transfer, int environment) {
     push_registered(L, transfer->proxies);
-    bool proxy = raw_lookup(L, -1, environment) == LUA_TNIL ? examine_proxy(L, environment) : lua_toboolean(L, -1);
+    bool proxy =
+        raw_lookup(L, -1, environment) == LUA_TNIL ? examine_proxy(L, environment) : lua_toboolean(L, -1);
     lua_pushboolean(L, proxy);
     raw_store(L, lua_gettop(L) - 2, environment);
     lua_pop(L, 2);

@@ -51,7 +51,9 @@ static inline void message_add_reference(struct message *message, const luapool_
 }
 
 /* Whether keeping it costs more than its inline storage. */
-static inline bool message_is_heavy(const struct message *message) { return message->owned || message->holds_objects; }
+static inline bool message_is_heavy(const struct message *message) {
+    return message->owned || message->holds_objects;
+}
 
 /* Drops all that follows `size`. */
 void message_truncate(struct message *message, size_t size);

@@ -51,7 +51,8 @@ static void push_module(lua_State *L, const struct transfer *transfer, const cha
         transfer->require(L, name);
         return;
     }
-    if (lua_getglobal(L, "require") == LUA_TNIL) luaL_error(L, "cannot load module '%s': there is no require", name);
+    if (lua_getglobal(L, "require") == LUA_TNIL)
+        luaL_error(L, "cannot load module '%s': there is no require", name);
     lua_pushstring(L, name);
     lua_call(L, 1, 1);
 }

@@ -14,9 +14,9 @@ enum name_kind {
 };
 
 enum name_step {
-    STEP_FIELD = 'f',     /* and a zero-terminated key */
+    STEP_FIELD = 'f', /* and a zero-terminated key */
     STEP_METATABLE = 'm',
-    STEP_UPVALUE = 'u',   /* and its index, one byte */
+    STEP_UPVALUE = 'u', /* and its index, one byte */
 };
 
 /* All of these raise. */

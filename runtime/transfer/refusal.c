@@ -18,7 +18,8 @@ static void push_key_step(lua_State *L, int key) {
         lua_pushfstring(L, ".%s", value.as.string.data);
     } else if (value.type == LUAPOOL_STRING) {
         size_t size = value.as.string.size;
-        lua_pushfstring(L, "[\"%s\"]", lua_pushlstring(L, value.as.string.data, size < LONGEST_KEY ? size : LONGEST_KEY));
+        lua_pushfstring(L, "[\"%s\"]",
+                        lua_pushlstring(L, value.as.string.data, size < LONGEST_KEY ? size : LONGEST_KEY));
     } else if (value.type == LUAPOOL_OBJECT || value.type == LUAPOOL_POINTER) {
         lua_pushfstring(L, "[a %s]", luaL_typename(L, key));
     } else {
@@ -75,7 +76,8 @@ void refusal_push(lua_State *L, int chain, const char *start) {
         what = "a C function that no loaded module exports";
         cure = "get it inside the task, or send the values that it gives";
     } else if (luaL_getmetafield(L, value, "__name") == LUA_TSTRING) {
-        if (strcmp(lua_tostring(L, -1), LUA_FILEHANDLE) == 0) cure = "pass the file's path and open it inside the task";
+        if (strcmp(lua_tostring(L, -1), LUA_FILEHANDLE) == 0)
+            cure = "pass the file's path and open it inside the task";
         what = lua_pushfstring(L, "a userdata (%s)", lua_tostring(L, -1));
     }
     lua_pushfstring(L, "%s is %s, which cannot travel; %s", *path ? path : "the task", what, cure);

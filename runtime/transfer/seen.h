@@ -33,7 +33,8 @@ static inline void seen_reserve(lua_State *L, struct seen *seen, size_t more) {
     size_t needed = seen->count + more, size = 64;
     if (likely(seen->entries ? needed * 2 <= seen->mask : needed <= SEEN_FEW)) return;
     while (size <= needed * 2) size *= 2;
-    struct sighting *entries = memset(lua_newuserdatauv(L, size * sizeof *entries, 0), 0, size * sizeof *entries);
+    struct sighting *entries =
+        memset(lua_newuserdatauv(L, size * sizeof *entries, 0), 0, size * sizeof *entries);
     const struct sighting *old = seen->entries ? seen->entries : seen->few;
     for (size_t i = 0, count = seen->entries ? seen->mask + 1 : seen->count; i < count; i++)
         if (old[i].address) *seen_probe(entries, size - 1, old[i].address) = old[i];

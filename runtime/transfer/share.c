@@ -75,7 +75,8 @@ static int64_t bits_of(const luapool_value *value) {
 static bool cell_equals(const struct cell *cell, const luapool_value *key) {
     if (cell->type != key->type) return false;
     if (key->type != LUAPOOL_STRING) return cell->bits == bits_of(key);
-    return cell->text->size == key->as.string.size && !memcmp(cell->text->data, key->as.string.data, cell->text->size);
+    return cell->text->size == key->as.string.size &&
+           !memcmp(cell->text->data, key->as.string.data, cell->text->size);
 }
 
 /* The key's field, or the empty one where it would go. */
@@ -92,7 +93,8 @@ static bool is_element(const struct shared_table *table, const luapool_value *ke
 
 luapool_value share_get(const struct shared_table *table, luapool_value key) {
     lua_Integer whole;
-    if (key.type == LUAPOOL_NUMBER && lua_numbertointeger(key.as.number, &whole) && (double)whole == key.as.number)
+    if (key.type == LUAPOOL_NUMBER && lua_numbertointeger(key.as.number, &whole) &&
+        (double)whole == key.as.number)
         key = (luapool_value){LUAPOOL_INTEGER, .as.integer = whole};
     if (is_element(table, &key)) return cell_value(&table->elements[key.as.integer - 1]);
     return table->fields ? cell_value(&probe(table, &key)->value) : (luapool_value){.type = LUAPOOL_NIL};
@@ -103,7 +105,8 @@ size_t share_length(const struct shared_table *table) { return table->length; }
 bool share_next(const struct shared_table *table, luapool_value *key, luapool_value *value) {
     size_t next_field = 0;
     if (key->type == LUAPOOL_NIL || is_element(table, key)) {
-        for (size_t i = key->type == LUAPOOL_NIL ? 0 : (size_t)key->as.integer; i < table->element_count; i++) {
+        for (size_t i = key->type == LUAPOOL_NIL ? 0 : (size_t)key->as.integer; i < table->element_count;
+             i++) {
             *key = (luapool_value){LUAPOOL_INTEGER, .as.integer = (int64_t)i + 1};
             *value = cell_value(&table->elements[i]);
             if (value->type != LUAPOOL_NIL) return true;
@@ -138,7 +141,9 @@ static void *try_allocate(struct share *share, size_t size) {
     size = (size + 7) & ~(size_t)7;
     struct block *block = share->blocks;
     if (!block || block->size - block->used < size) {
-        size_t usual = share->bytes < SMALLEST_BLOCK ? SMALLEST_BLOCK : share->bytes < LARGEST_BLOCK ? share->bytes : LARGEST_BLOCK;
+        size_t usual = share->bytes < SMALLEST_BLOCK  ? SMALLEST_BLOCK
+                       : share->bytes < LARGEST_BLOCK ? share->bytes
+                                                      : LARGEST_BLOCK;
         bool alone = block && size > usual / 4; /* goes behind the current block, which stays in use */
         size_t block_size = alone || size > usual ? size : usual;
         if (!(block = calloc(1, sizeof *block + block_size))) return NULL;
@@ -198,7 +203,8 @@ static bool has_behaviour(lua_State *L, int table) {
     int top = lua_gettop(L);
     bool found = false;
     if (lua_getmetatable(L, table))
-        for (lua_pushnil(L); !found && lua_next(L, top + 1); lua_pop(L, 1)) found = lua_type(L, -1) > LUA_TSTRING;
+        for (lua_pushnil(L); !found && lua_next(L, top + 1); lua_pop(L, 1))
+            found = lua_type(L, -1) > LUA_TSTRING;
     lua_settop(L, top);
     return found;
 }
@@ -217,7 +223,8 @@ static void *meet_table(struct builder *builder, int index, struct shared_table 
 static void *include_share(const struct builder *builder, int index) {
     lua_State *L = builder->L;
     struct message *included = &builder->share->included;
-    if (transfer_type_of(L, builder->transfer, index) != builder->type) refuse(builder, index, luaL_typename(L, index));
+    if (transfer_type_of(L, builder->transfer, index) != builder->type)
+        refuse(builder, index, luaL_typename(L, index));
     if (!message_room(included, sizeof(struct reference))) raise_no_memory(L);
     void *table = builder->type->take(L, index);
     if (!table) refuse(builder, index, "share that was collected");
@@ -232,7 +239,8 @@ static struct cell copy_cell(struct builder *builder, int index) {
     if (type < LUA_TSTRING) return (struct cell){value.type, .bits = bits_of(&value)};
     void *copy = known_copy(builder, index);
     if (!copy && type == LUA_TSTRING) copy = copy_text(builder, index, &value);
-    if (!copy && type == LUA_TTABLE) copy = meet_table(builder, index, allocate(builder, sizeof(struct shared_table)));
+    if (!copy && type == LUA_TTABLE)
+        copy = meet_table(builder, index, allocate(builder, sizeof(struct shared_table)));
     return (struct cell){value.type, .text = copy ? copy : include_share(builder, index)};
 }
 
@@ -257,23 +265,25 @@ static void copy_contents(struct builder *builder, int index) {
         if (is_element(table, &key))
             table->elements[key.as.integer - 1] = copy_cell(builder, index + 2);
         else if (fields-- > 0)
-            *probe(table, &key) = (struct field){copy_cell(builder, index + 1), copy_cell(builder, index + 2)};
+            *probe(table, &key) =
+                (struct field){copy_cell(builder, index + 1), copy_cell(builder, index + 2)};
     }
 }
 
-size_t share_build(lua_State *L, int index, const luapool_type *type, struct shared_table **owner) {
+size_t share_build(lua_State *L, int index, const luapool_type *type, void **owner) {
     luaL_checkstack(L, LUA_MINSTACK, NULL);
     int top = lua_gettop(L);
-    struct builder builder = {L, transfer_of(L), type, .copies = top + 1, .tables = top + 2, .parents = top + 3};
+    struct builder builder = {
+        L, transfer_of(L), type, .copies = top + 1, .tables = top + 2, .parents = top + 3};
     for (int i = 0; i < 3; i++) lua_newtable(L);
     builder.share = counted_new(sizeof(struct share), destroy_share);
-    *owner = builder.share ? try_allocate(builder.share, sizeof **owner) : NULL;
-    if (!*owner) {
+    struct shared_table *root = *owner = builder.share ? try_allocate(builder.share, sizeof *root) : NULL;
+    if (!root) {
         counted_release(builder.share);
         raise_no_memory(L);
     }
-    (*owner)->share = builder.share;
-    meet_table(&builder, index, *owner);
+    root->share = builder.share;
+    meet_table(&builder, index, root);
     for (; builder.current < builder.met; lua_pop(L, 1)) {
         lua_rawgeti(L, builder.tables, ++builder.current);
         copy_contents(&builder, top + 4);

@@ -9,7 +9,7 @@ struct shared_table;
 
 /* Copies the table at `index`. *owner gets a reference at once, which the caller must release even if this
  * raises. Userdata of `type` are shares, and are included without a copy. Returns the bytes used. */
-size_t share_build(lua_State *L, int index, const luapool_type *type, struct shared_table **owner);
+size_t share_build(lua_State *L, int index, const luapool_type *type, void **owner);
 void *share_retain(void *table);
 void share_release(void *table);
 

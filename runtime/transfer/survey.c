@@ -68,7 +68,8 @@ static bool search(lua_State *L, int package, const char *name, size_t size, con
 
 static void push_origin_of(lua_State *L, const struct transfer *transfer, int loaded, const char *name) {
     int result = lua_gettop(L) + 1, package = result;
-    bool searchable = raw_field(L, loaded, "package") == LUA_TTABLE && !global_is_standard(name, strlen(name));
+    bool searchable =
+        raw_field(L, loaded, "package") == LUA_TTABLE && !global_is_standard(name, strlen(name));
     push_registered(L, transfer->loaders);
     if (raw_field(L, -1, name) == LUA_TNIL) {
         luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
@@ -78,7 +79,8 @@ static void push_origin_of(lua_State *L, const struct transfer *transfer, int lo
         lua_Debug info;
         lua_pushvalue(L, -1);
         lua_getinfo(L, ">S", &info);
-        struct origin *origin = push_origin(L, *info.what == 'C' ? ORIGIN_LIBRARY : ORIGIN_SOURCE, info.source);
+        struct origin *origin =
+            push_origin(L, *info.what == 'C' ? ORIGIN_LIBRARY : ORIGIN_SOURCE, info.source);
         origin->first_line = info.linedefined;
         origin->last_line = info.lastlinedefined;
     } else if (searchable && search(L, package, name, strlen(name), "path")) {
@@ -167,7 +169,10 @@ static void consider(struct survey *survey, const struct visit *visit) {
     if (lua_istable(L, visit->object)) {
         bool code = (visit->depth == 0 ? is_code_module : holds_code)(survey, origin, visit->object);
         if (origin->kind == ORIGIN_NONE && !code) return; /* nobody could load it */
-        give_name(survey, visit, code ? NAME_OWNED : names_sentinel_hash(L, visit->object) ? NAME_SENTINEL : 0);
+        give_name(survey, visit,
+                  code                                    ? NAME_OWNED
+                  : names_sentinel_hash(L, visit->object) ? NAME_SENTINEL
+                                                          : 0);
     } else if (lua_isfunction(L, visit->object) && !lua_iscfunction(L, visit->object)) {
         if (!owns(L, origin, visit->object)) return;
         /* A function in an upvalue may have been put there at run time, and a copy of it is never wrong. */
@@ -185,7 +190,8 @@ static void consider_child(struct survey *survey, const struct visit *parent, ch
                            size_t key_size) {
     lua_State *L = survey->L;
     int object = lua_gettop(L), type = lua_type(L, object);
-    if ((type != LUA_TTABLE && type != LUA_TFUNCTION && type != LUA_TUSERDATA) || is_seen(survey, object)) return;
+    if ((type != LUA_TTABLE && type != LUA_TFUNCTION && type != LUA_TUSERDATA) || is_seen(survey, object))
+        return;
     if (type == LUA_TTABLE) {
         struct table_shape shape = layout_shape(L, object);
         if (shape.flat && shape.elements + shape.fields > 0) return;
@@ -230,7 +236,8 @@ static void drain(struct survey *survey) {
     lua_State *L = survey->L;
     int top = lua_gettop(L);
     for (;; lua_settop(L, top)) {
-        struct backlog *backlog = survey->exported.head < survey->exported.tail ? &survey->exported : &survey->hidden;
+        struct backlog *backlog =
+            survey->exported.head < survey->exported.tail ? &survey->exported : &survey->hidden;
         if (backlog->head == backlog->tail) return;
         for (int i = 0; i < 4; i++) lua_rawgeti(L, backlog->slot, ++backlog->head);
         int depth = (int)lua_tointeger(L, -1);

@@ -18,8 +18,8 @@ struct transfer {
     int loaders;                         /* module name -> its preload function, where a stub stands in */
     const void *loaded_table;
     uint64_t loaded_fingerprint;
-    int proxies; /* globals.c */
-    int types;   /* metatable -> luapool_type */
+    int proxies;                 /* globals.c */
+    int types;                   /* metatable -> luapool_type */
     const void *owner_metatable; /* see push_owner */
 
     bool made_finalizer; /* a table got a metatable with __gc; the state's owner clears this */
@@ -45,7 +45,8 @@ struct encoding {
 };
 
 /* Appends one segment. Raises, and the message is then fit only to be truncated or cleared. */
-void transfer_encode(lua_State *L, struct transfer *transfer, struct encoding *encoding, struct message *message);
+void transfer_encode(lua_State *L, struct transfer *transfer, struct encoding *encoding,
+                     struct message *message);
 /* The same, but on failure leaves the message as it was, pushes the error and returns false. */
 bool transfer_try_encode(lua_State *L, struct transfer *transfer, struct encoding *encoding,
                          struct message *message);

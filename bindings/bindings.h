@@ -1,0 +1,154 @@
+/* The Lua face of luapool. Every function of the module has the state's context as its first upvalue. */
+#ifndef LUAPOOL_BINDINGS_H
+#define LUAPOOL_BINDINGS_H
+
+#include "host/host.h"
+
+enum kind {
+    KIND_POOL,
+    KIND_FUTURE,
+    KIND_CHANNEL,
+    KIND_SHARE,
+    KIND_TASK_LOCAL,
+    KIND_WORKER_LOCAL,
+    KIND_COUNT
+};
+
+/* One for each Lua state, however often the module is loaded into it. Each int is a registry slot. */
+struct context {
+    struct site *site;
+    lua_State *main;
+    uint64_t id;
+    int metatables[KIND_COUNT];
+    const void *metatable_addresses[KIND_COUNT];
+    int handles;   /* C object -> its userdata, weakly: what keeps a handle's identity */
+    int tenancies; /* tenancy.c */
+    size_t tenancy_count, sweeps_skipped;
+    int values; /* locals.c: this state's worker-locals */
+    size_t value_count, values_swept;
+    int module, core; /* the public table, and what only the Lua half of the module sees */
+    bool interrupted; /* Ctrl-C ended the script's last blocking call */
+    bool closing, closed;
+    luapool_options defaults;
+};
+
+static inline struct context *context_of(lua_State *L) { return lua_touserdata(L, lua_upvalueindex(1)); }
+/* For a caller with no such upvalue. Opens the module if need be. */
+struct context *context_open(lua_State *L);
+/* Adds functions to the table on top. */
+void add_functions(lua_State *L, struct context *context, const luaL_Reg *functions);
+
+/* ---- handle.c: a userdata that holds one reference to a C object ---- */
+
+struct handle_class {
+    luapool_type type;
+    void *(*retain)(void *object);
+    const luaL_Reg *methods, *metamethods; /* either may be NULL */
+    int user_values;
+};
+
+extern const struct handle_class pool_class, future_class, channel_class, share_class, task_local_class,
+    worker_local_class;
+
+/* Defines the `take` and `push` of a class. */
+#define HANDLE_TRANSFER(kind, take, push)                                                                    \
+    static void *take(lua_State *L, int index) { return handle_take(L, context_open(L), kind, index); }      \
+    static void push(lua_State *L, void *object) { handle_push(L, context_open(L), kind, object); }
+
+void handles_open(lua_State *L, struct context *context);
+/* Pushes an empty handle, to be filled with a reference. */
+void **handle_new(lua_State *L, struct context *context, enum kind kind);
+/* Pushes the state's handle for the object. */
+void handle_push(lua_State *L, struct context *context, enum kind kind, void *object);
+/* A new reference; from now on handle_push gives this very userdata. */
+void *handle_take(lua_State *L, struct context *context, enum kind kind, int index);
+void handle_remember(lua_State *L, struct context *context, int index);
+void handle_refuse(lua_State *L, enum kind kind, int index);
+
+/* NULL if the value is not such a handle. */
+static inline void **handle_test(lua_State *L, const struct context *context, enum kind kind, int index) {
+    void **handle = lua_touserdata(L, index);
+    if (!handle || !lua_getmetatable(L, index)) return NULL;
+    bool matches = lua_topointer(L, -1) == context->metatable_addresses[kind];
+    lua_pop(L, 1);
+    return matches ? handle : NULL;
+}
+
+static inline void *handle_check(lua_State *L, const struct context *context, enum kind kind, int index) {
+    void **handle = handle_test(L, context, kind, index);
+    if (unlikely(!handle || !*handle)) handle_refuse(L, kind, index);
+    return *handle;
+}
+
+/* ---- waiting.c ---- */
+
+/* The terms of a blocking call whose timeout is at `index`; 0 for one with no limit. */
+struct wait check_wait(lua_State *L, struct context *context, int index);
+double check_seconds(lua_State *L, int index);
+/* Raises for any status but these: LUAPOOL_OK, TIMEOUT, FULL and CLOSED give false, and an
+ * interruption that came to nothing gives true, to try again. */
+bool should_retry_slowly(lua_State *L, struct context *context, luapool_status status);
+static inline bool should_retry(lua_State *L, struct context *context, luapool_status status) {
+    context->interrupted = false;
+    return unlikely(status != LUAPOOL_OK) && should_retry_slowly(L, context, status);
+}
+/* Tells the collector of memory that Lua values now keep alive outside its heap. */
+void account_for(lua_State *L, size_t bytes);
+
+/* ---- options.c ---- */
+
+/* These two change only what the table gives, and keep its strings alive on the stack. They return whether
+ * `on_full` is a function, and leave that option on top. */
+bool read_pool_options(lua_State *L, int table, luapool_options *options);
+bool read_sizing(lua_State *L, int table, luapool_sizing *sizing);
+/* `extra` lists further names to accept, and may be NULL. */
+void read_task_options(lua_State *L, int table, luapool_task_options *options, const char *const *extra);
+/* Each of the lists ends with NULL; `more` may be NULL. */
+void check_option_names(lua_State *L, int table, const char *const *names, const char *const *more);
+/* `absent` if the option is nil. */
+int64_t option_integer(lua_State *L, int table, const char *name, int64_t least, int64_t absent);
+int option_boolean(lua_State *L, int table, const char *name, int absent);
+
+/* ---- The rest, by file ---- */
+
+luapool_pool *check_pool(lua_State *L, struct context *context, int index);
+void push_stats(lua_State *L, const char *name, const luapool_stats *stats);
+extern const luaL_Reg pool_functions[], channel_functions[], share_functions[], local_functions[];
+
+void check_callable(lua_State *L, int index);
+/* Pushes a future for a new job, which is then the caller's to fill and submit. */
+luapool_future *push_job(lua_State *L, struct context *context, luapool_pool *pool, enum job_kind kind,
+                         const luapool_task_options *options);
+/* Submits the job of the future on top. LUAPOOL_OK, LUAPOOL_TIMEOUT, or a rejection; the rest raise. */
+luapool_status submit_job(lua_State *L, struct context *context, luapool_future *job,
+                          const struct wait *wait);
+int raise_rejection(lua_State *L, const luapool_future *job, luapool_status status);
+int l_submit(lua_State *L);
+int l_execute(lua_State *L);
+extern const luaL_Reg submit_core[], bulk_core[], inbox_core[];
+
+/* For a job that has settled other than as done. */
+void push_error(lua_State *L, luapool_future *job);
+
+/* tenancy.c: the pools that a state made, and its callbacks on them */
+void tenancy_add(lua_State *L, struct context *context, luapool_pool *pool);
+/* Pushes the inbox for the pool's callbacks. Raises, naming `call`, unless the pool is this state's. */
+struct inbox *tenancy_push_inbox(lua_State *L, struct context *context, luapool_pool *pool, const char *call);
+/* Runs the callbacks that are ready; with `all`, until none is. Returns their number. */
+lua_Integer tenancy_poll(lua_State *L, struct context *context, luapool_pool *pool, bool all);
+bool tenancy_is_owner(const struct context *context, const luapool_pool *pool);
+void tenancies_sweep(lua_State *L, struct context *context);
+void tenancies_close(lua_State *L, struct context *context);
+
+/* inbox.c: an inbox is a userdata that starts with a struct inbox, whose user value maps letters to tags */
+void *inbox_push_new(lua_State *L, size_t size);
+void inbox_add_future(lua_State *L, struct context *context, int inbox, int future, int tag);
+/* On LUAPOOL_OK, pushes a tag and its future. */
+luapool_status inbox_push_next(lua_State *L, struct context *context, int inbox, const struct wait *wait);
+void inbox_discard(struct inbox *inbox);
+
+/* embedded.c: adds to the table on top the functions that are written in Lua, for "luapool" or a class */
+void add_embedded(lua_State *L, struct context *context, const char *owner);
+extern const luaL_Reg embedded_core[];
+
+#endif

@@ -1,0 +1,125 @@
+/* A future's methods, and its error table. */
+#include "bindings.h"
+
+static luapool_future *self(lua_State *L) { return handle_check(L, context_of(L), KIND_FUTURE, 1); }
+
+static int l_push_value(lua_State *L) { return transfer_push(L, transfer_of(L), lua_touserdata(L, 1)); }
+
+static void set_text(lua_State *L, const char *field, const char *text) {
+    lua_pushstring(L, text);
+    raw_set_field(L, -2, field);
+}
+
+void push_error(lua_State *L, luapool_future *job) {
+    luapool_error error;
+    const struct failure *failure = future_describe(job, &error);
+    error_push(L, task_status_names[error.kind], error.message, error.task);
+    set_text(L, "traceback", error.traceback);
+    set_text(L, "limit", error.limit);
+    if (failure) {
+        lua_pushlstring(L, failure->message, failure->message_size);
+        raw_set_field(L, -2, "message");
+    }
+    if (failure && failure->value.size > 0) {
+        lua_pushcfunction(L, l_push_value);
+        lua_pushlightuserdata(L, (void *)&failure->value);
+        if (lua_pcall(L, 1, 1, 0) == LUA_OK) /* if its class cannot be loaded here, the rest still tells */
+            raw_set_field(L, -2, "value");
+        else
+            lua_pop(L, 1);
+    }
+    future_mark_read(job);
+}
+
+static bool await(lua_State *L, luapool_future *job, bool until_stopped) {
+    struct context *context = context_of(L);
+    struct wait wait = check_wait(L, context, lua_gettop(L) > 1 ? 2 : 0);
+    luapool_status status;
+    do status = task_await(&job->task, until_stopped, &wait);
+    while (should_retry(L, context, status));
+    return status == LUAPOOL_OK;
+}
+
+/* Pushes the error and returns false, unless the task is done in time. */
+static bool await_success(lua_State *L, luapool_future *job) {
+    if (unlikely(!await(L, job, false))) {
+        lua_pushfstring(L, "the wait timed out after %f s; the task is still %s", lua_tonumber(L, 2),
+                        task_status(&job->task) == LUAPOOL_QUEUED ? "queued" : "running");
+        error_push(L, "timeout", lua_tostring(L, -1), job->name);
+        return false;
+    }
+    if (likely(task_status(&job->task) == LUAPOOL_DONE)) return true;
+    return push_error(L, job), false;
+}
+
+static int l_get(lua_State *L) {
+    luapool_future *job = self(L);
+    return await_success(L, job) ? transfer_push(L, context_of(L)->site->transfer, &job->results)
+                                 : lua_error(L);
+}
+
+static int l_try(lua_State *L) {
+    luapool_future *job = self(L);
+    bool done = await_success(L, job);
+    lua_pushboolean(L, done);
+    if (done) return 1 + transfer_push(L, context_of(L)->site->transfer, &job->results);
+    return lua_insert(L, -2), 2;
+}
+
+static int l_wait(lua_State *L) { return lua_pushboolean(L, await(L, self(L), false)), 1; }
+
+static int l_stopped(lua_State *L) { return lua_pushboolean(L, await(L, self(L), true)), 1; }
+
+static int l_status(lua_State *L) {
+    return lua_pushstring(L, task_status_names[luapool_future_status(self(L))]), 1;
+}
+
+static int l_cancel(lua_State *L) {
+    luapool_future *job = self(L);
+    bool interrupt = lua_isnoneornil(L, 2) || (luaL_checktype(L, 2, LUA_TBOOLEAN), lua_toboolean(L, 2));
+    if (pool_forked(job->task.pool)) luaL_error(L, "%s", luapool_status_message(LUAPOOL_FORKED));
+    return lua_pushboolean(L, luapool_future_cancel(job, interrupt)), 1;
+}
+
+static int l_next(lua_State *L) {
+    struct context *context = context_of(L);
+    luapool_future *parent = self(L);
+    check_callable(L, 2);
+    luapool_task_options options;
+    luapool_task_options_init(&options);
+    options.delay = LUAPOOL_FOREVER;
+    luapool_future *job = push_job(L, context, job_pool(parent), JOB_LUA, &options);
+    job_follow(job, parent);
+    job_set_call(L, context->site, job, 2, 1);
+    struct wait wait = check_wait(L, context, 0);
+    luapool_status status = submit_job(L, context, job, &wait);
+    return status == LUAPOOL_OK ? 1 : raise_rejection(L, job, status);
+}
+
+static int l_on_done(lua_State *L) {
+    luapool_future *job = self(L);
+    check_callable(L, 2);
+    lua_settop(L, 2);
+    tenancy_push_inbox(L, context_of(L), job_pool(job), "on_done");
+    inbox_add_future(L, context_of(L), 3, 1, 2);
+    return 0;
+}
+
+static int l_tostring(lua_State *L) {
+    luapool_future *job = self(L);
+    return lua_pushfstring(L, "luapool.future: %s (%s)", job->name,
+                           task_status_names[task_status(&job->task)]),
+           1;
+}
+
+static const luaL_Reg methods[] = {{"get", l_get},         {"try", l_try},         {"wait", l_wait},
+                                   {"status", l_status},   {"cancel", l_cancel},   {"next", l_next},
+                                   {"stopped", l_stopped}, {"on_done", l_on_done}, {NULL, NULL}};
+static const luaL_Reg metamethods[] = {{"__tostring", l_tostring}, {NULL, NULL}};
+
+HANDLE_TRANSFER(KIND_FUTURE, take, push)
+static void *retain(void *future) { return luapool_future_retain(future); }
+static void release(void *future) { luapool_future_release(future); }
+
+const struct handle_class future_class = {
+    {"luapool.future", take, push, release}, retain, methods, metamethods, 0};

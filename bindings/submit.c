@@ -1,0 +1,86 @@
+/* pool:submit and pool:execute. */
+#include "bindings.h"
+
+enum { RESULTS_WORTH_TELLING = 256 * 1024 };
+
+void check_callable(lua_State *L, int index) {
+    if (!is_callable(L, index)) luaL_typeerror(L, index, "function");
+}
+
+luapool_future *push_job(lua_State *L, struct context *context, luapool_pool *pool, enum job_kind kind,
+                         const luapool_task_options *options) {
+    /* A dropped future frees its results only when it is collected. */
+    if (unlikely(peek(&pool->config.result_bytes) >= RESULTS_WORTH_TELLING))
+        account_for(L, atomic_exchange(&pool->config.result_bytes, 0));
+    void **handle = handle_new(L, context, KIND_FUTURE);
+    luapool_future *job;
+    if (unlikely(job_new(pool, kind, options, &job) != LUAPOOL_OK)) raise_no_memory(L);
+    pool_retain(&pool->pool);
+    return *handle = job;
+}
+
+luapool_status submit_job(lua_State *L, struct context *context, luapool_future *job,
+                          const struct wait *wait) {
+    luapool_status status;
+    do status = job_submit(job, wait);
+    while (should_retry(L, context, status));
+    return status;
+}
+
+int raise_rejection(lua_State *L, const luapool_future *job, luapool_status status) {
+    lua_pushfstring(L, "%s: %s", luapool_pool_name(job_pool(job)), luapool_status_message(status));
+    error_push(L, "rejected", lua_tostring(L, -1), job->name);
+    return lua_error(L);
+}
+
+/* The pool is in slot 1, the function and its arguments from `first` to `last`, and the future on top. */
+static int refuse(lua_State *L, int first, int last, luapool_future *job, luapool_status status) {
+    bool custom =
+        job_pool(job)->custom_policy && lua_getiuservalue(L, 1, 1) != LUA_TNIL && is_callable(L, -1);
+    job_drop_call(job);
+    if (!custom) return raise_rejection(L, job, status);
+    lua_replace(L, last + 1);
+    lua_settop(L, last + 1);
+    lua_pushvalue(L, 1);
+    lua_rotate(L, first, 2);
+    lua_call(L, last - first + 2, LUA_MULTRET);
+    return lua_gettop(L) - first + 1;
+}
+
+static int submit_call(lua_State *L, int first, bool detached, int timeout) {
+    struct context *context = context_of(L);
+    luapool_pool *pool = check_pool(L, context, 1);
+    int last = lua_gettop(L);
+    luapool_task_options options;
+    bool has_options = lua_type(L, first) != LUA_TFUNCTION && lua_istable(L, first) && !is_callable(L, first);
+    if (unlikely(has_options)) read_task_options(L, first++, &options, NULL);
+    if (unlikely(first > last || !is_callable(L, first))) {
+        lua_settop(L, last);
+        check_callable(L, first);
+    }
+    struct wait wait = check_wait(L, context, timeout);
+    luapool_future *job = push_job(L, context, pool, JOB_LUA, has_options ? &options : NULL);
+    job->detached = detached;
+    job_set_call(L, context->site, job, first, last - first + 1);
+    luapool_status status = wait.deadline == 0 ? LUAPOOL_TIMEOUT : submit_job(L, context, job, &wait);
+    if (unlikely(status == LUAPOOL_TIMEOUT))
+        job_abandon(job);
+    else if (unlikely(status != LUAPOOL_OK))
+        return refuse(L, first, last, job, status);
+    if (!detached) return 1;
+    *(void **)lua_touserdata(L, -1) = NULL; /* the pool has the only reference */
+    pool_release(&pool->pool);
+    return 0;
+}
+
+int l_submit(lua_State *L) { return submit_call(L, 2, false, 0); }
+
+int l_execute(lua_State *L) { return submit_call(L, 2, true, 0), 0; }
+
+/* (pool, timeout, fn): as submit, but a task that is not accepted in time gets a cancelled future. */
+static int l_submit_within(lua_State *L) { return submit_call(L, 3, false, 2); }
+
+static int l_is_callable(lua_State *L) { return lua_pushboolean(L, is_callable(L, 1)), 1; }
+
+const luaL_Reg submit_core[] = {
+    {"submit_within", l_submit_within}, {"is_callable", l_is_callable}, {NULL, NULL}};

@@ -1,0 +1,53 @@
+/* Timeouts, and how a blocking call answers a cancellation or Ctrl-C. */
+#include <limits.h>
+
+#include "bindings.h"
+
+double check_seconds(lua_State *L, int index) {
+    luaL_checktype(L, index, LUA_TNUMBER);
+    double seconds = lua_tonumber(L, index);
+    luaL_argcheck(L, !isnan(seconds), index, "the timeout is NaN");
+    return seconds;
+}
+
+/* The interpreter answers Ctrl-C by setting just such a hook on the main thread. */
+static bool hook_is_pending(void *main) {
+    const int mask = LUA_MASKCALL | LUA_MASKRET | LUA_MASKCOUNT;
+    return (lua_gethookmask(main) & mask) == mask && lua_gethookcount(main) == 1;
+}
+
+struct wait check_wait(lua_State *L, struct context *context, int index) {
+    nanos deadline =
+        index == 0 || lua_isnoneornil(L, index) ? NANOS_NEVER : deadline_after(check_seconds(L, index));
+    return (struct wait){deadline, context->site->state ? NULL : hook_is_pending, context->main};
+}
+
+static int l_nothing(lua_State *L) { return (void)L, 0; }
+
+static void raise_interruption(lua_State *L, struct context *context) {
+    if (context->site->state) {
+        state_check_interrupt(L, context->site->state);
+    } else if (runner_must_stop(this_thread.runner)) { /* a host's own state, run by a C task */
+        luaL_error(L, "interrupted!");
+    } else {
+        context->interrupted = true;
+        if (lua_gethook(L) != lua_gethook(context->main)) luaL_error(L, "interrupted!"); /* in a coroutine */
+        lua_pushcfunction(L, l_nothing);
+        lua_call(L, 0, 0); /* runs the hook */
+        context->interrupted = false;
+    }
+}
+
+bool should_retry_slowly(lua_State *L, struct context *context, luapool_status status) {
+    if (status == LUAPOOL_TIMEOUT || status == LUAPOOL_CLOSED || status == LUAPOOL_FULL) return false;
+    if (status == LUAPOOL_NO_MEMORY) raise_no_memory(L);
+    if (status != LUAPOOL_INTERRUPTED) luaL_error(L, "%s", luapool_status_message(status));
+    raise_interruption(L, context);
+    return true;
+}
+
+void account_for(lua_State *L, size_t bytes) {
+    size_t kibibytes = bytes / 1024;
+    if (kibibytes > 0 && lua_gc(L, LUA_GCISRUNNING) == 1)
+        lua_gc(L, LUA_GCSTEP, (int)(kibibytes < INT_MAX / 1024 ? kibibytes : INT_MAX / 1024));
+}

@@ -1,0 +1,58 @@
+-- The bar that `progress = true` draws on a terminal's stderr.
+
+---@type luapool.Core
+local core = ...
+
+local REDRAW_SECONDS, WIDTH = 0.1, 24
+
+---@param seconds number
+---@return string
+local function clock(seconds)
+  local whole = math.floor(math.min(seconds, 1e9) + 0.5)
+  if whole < 3600 then return ("%d:%02d"):format(whole // 60, whole % 60) end
+  return ("%d:%02d:%02d"):format(whole // 3600, whole // 60 % 60, whole % 60)
+end
+
+---@param rate number
+---@return string
+local function per_second(rate)
+  if rate >= 1e6 then return ("%.1fM/s"):format(rate / 1e6) end
+  return rate >= 1e4 and ("%.0fk/s"):format(rate / 1e3) or (rate >= 100 and "%.0f/s" or "%.1f/s"):format(rate)
+end
+
+---@param done integer
+---@param total? integer
+---@param elapsed number
+---@return string
+local function describe(done, total, elapsed)
+  local rate = done > 0 and done / elapsed or 0
+  if not total then return ("%d done  %s  %s elapsed"):format(done, per_second(rate), clock(elapsed)) end
+  local share = total > 0 and done / total or 1
+  local filled = math.floor(share * WIDTH)
+  local time = done == total and "in " .. clock(elapsed) or (rate > 0 and clock((total - done) / rate) or "?") .. " left"
+  return ("[%s%s] %3d%%  %d/%d  %s  %s"):format(("#"):rep(filled), ("."):rep(WIDTH - filled),
+    math.floor(share * 100), done, total, per_second(rate), time)
+end
+
+---@param total? integer
+---@return fun(done: integer) update
+---@return fun() finish
+return function(total)
+  local start, drawn_at, latest, finished = core.now(), -math.huge, 0, false
+  ---@param ending string
+  local function draw(ending)
+    drawn_at = core.now()
+    -- Wrapping is off meanwhile: on a narrow terminal each redraw would take a new line.
+    io.stderr:write("\r\27[?7l" .. describe(latest, total, drawn_at - start) .. "\27[K\27[?7h" .. ending)
+  end
+  local function update(done)
+    latest = done
+    if core.now() - drawn_at >= REDRAW_SECONDS then draw("") end
+  end
+  local function finish()
+    if not finished then draw("\n") end
+    finished = true
+  end
+  draw("")
+  return update, finish
+end

@@ -1,0 +1,118 @@
+/* Reports of what would otherwise pass in silence: failures that nobody read, dropped and abandoned work. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "host/host.h"
+
+#define DROPS_SUMMED_FOR (5 * SECONDS)
+
+static _Atomic int64_t unread_failures;
+
+int64_t notices_unread_failures(void) { return unread_failures; }
+
+void notice_drops(luapool_pool *pool) {
+    lock_acquire(&pool->lock);
+    int64_t count = pool->drops_unreported;
+    pool->drops_unreported = 0;
+    lock_release(&pool->lock);
+    if (count > 0)
+        report(&pool->config.host, "%s: %" PRId64 " more tasks from `execute` were rejected and dropped",
+               pool->config.pool_name, count);
+}
+
+static void notice_drop(luapool_pool *pool, const luapool_error *error) {
+    nanos now = os_now();
+    lock_acquire(&pool->lock);
+    bool first = pool->drops_reported_at == 0,
+         due = first || now - pool->drops_reported_at >= DROPS_SUMMED_FOR;
+    if (due) pool->drops_reported_at = now;
+    pool->drops_unreported += !first;
+    lock_release(&pool->lock);
+    if (first)
+        report(&pool->config.host, "%s: task '%s' was rejected and dropped: %s", pool->config.pool_name,
+               error->task, error->message);
+    else if (due)
+        notice_drops(pool);
+}
+
+static bool is_unread_failure(const luapool_future *job) {
+    unsigned word = task_word(&job->task);
+    return !(word & TASK_READ) &&
+           (word_status(word) == LUAPOOL_FAILED || word_status(word) == LUAPOOL_EXPIRED);
+}
+
+static void say_failure(luapool_future *job) {
+    luapool_error error;
+    future_describe(job, &error);
+    bool periodic = job->task.schedule && job->task.schedule->period;
+    if (atomic_fetch_or(&job->task.word, TASK_REPORTED) & TASK_REPORTED) return;
+    report(&job_pool(job)->config.host, "%s: %s '%s' %s%s: %s%s%s", job_pool(job)->config.pool_name,
+           periodic ? "periodic task" : "task", error.task, task_status_names[error.kind],
+           periodic        ? ", and will not run again"
+           : job->detached ? ""
+                           : ", and nobody read its future",
+           error.message, error.traceback ? "\n" : "", error.traceback ? error.traceback : "");
+}
+
+void notice_failure(luapool_future *job, bool at_end) {
+    if (at_end && job->detached && task_status(&job->task) == LUAPOOL_REJECTED) {
+        luapool_error error;
+        future_describe(job, &error);
+        notice_drop(job_pool(job), &error);
+    }
+    luapool_task_status status = task_status(&job->task);
+    if (at_end ? is_unread_failure(job) : status == LUAPOOL_FAILED || status == LUAPOOL_EXPIRED)
+        say_failure(job);
+    if (at_end && is_unread_failure(job)) unread_failures++;
+}
+
+/* ---- Work in progress ---- */
+
+struct names {
+    char text[400];
+    size_t size;
+    int64_t count;
+};
+
+static void add_name(struct task *task, void *context) {
+    struct names *names = context;
+    if (task->silent || task_settled(task) || ++names->count > 5 || names->size >= sizeof names->text) return;
+    names->size += (size_t)snprintf(names->text + names->size, sizeof names->text - names->size, "%s'%s'",
+                                    names->size ? ", " : "; running: ", ((luapool_future *)task)->name);
+}
+
+static void notice_unfinished(luapool_pool *pool, const char *what) {
+    luapool_stats stats;
+    struct names names = {.size = 0};
+    pool_stats(&pool->pool, &stats);
+    pool_each_running(&pool->pool, add_name, &names);
+    int64_t count =
+        stats.submitted - stats.done - stats.failed - stats.cancelled - stats.rejected - stats.expired;
+    if (count == 0) return;
+    report(&pool->config.host,
+           "%s: %s %" PRId64 " unfinished task%s (%" PRId64 " queued, %" PRId64 " scheduled%s)",
+           pool->config.pool_name, what, count, count == 1 ? "" : "s", stats.queued, stats.scheduled,
+           names.text);
+}
+
+void notice_waiting(luapool_pool *pool) {
+    notice_unfinished(pool, "the state is closing, and still waiting for");
+}
+
+void notice_abandoned(luapool_pool *pool) {
+    notice_unfinished(pool, "the program is exiting, and has abandoned");
+    notice_drops(pool);
+    lock_acquire(&pool->lock);
+    list_each(link, &pool->failed) {
+        luapool_future *job = container_of(link, luapool_future, failed);
+        if (is_unread_failure(job)) say_failure(job);
+    }
+    lock_release(&pool->lock);
+}
+
+void notice_stop(luapool_pool *pool, const char *why) {
+    int64_t count = pool_cancel_all(&pool->pool, true, NULL, NULL);
+    if (count > 0)
+        report(&pool->config.host, "%s: cancelled %" PRId64 " task%s because %s", pool->config.pool_name,
+               count, count == 1 ? "" : "s", why);
+}
