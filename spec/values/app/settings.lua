@@ -1,0 +1,2 @@
+-- Plain data.
+return { depth = 1, paths = { "a" } }
