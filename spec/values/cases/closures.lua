@@ -107,7 +107,7 @@ case("a chain of fifty thousand closures", function(run)
 end)
 
 case("errors keep their file, line and variable names", function(run)
-  local absent
+  local absent = false
   local function message() return select(2, pcall(function() return absent.field end)) end
   same(message(), run(message))
 end)
