@@ -53,7 +53,8 @@ local function measure(workload, command)
   command = command:gsub("%$(%u+)", { BUILD = build, WORKERS = workers })
   local pipe = assert(io.popen(("export UV_THREADPOOL_SIZE=%d; " .. (workload.wrap or "%s")):format(workers, command)))
   local figure = tonumber(pipe:read("a"))
-  return assert(pipe:close() and figure, "a run failed: " .. command)
+  assert(pipe:close() and figure, "a run failed: " .. command)
+  return figure
 end
 
 ---@param figures number[]
