@@ -10,9 +10,7 @@
 enum { BURST = 1000 };
 
 /* A cache line each, so that no side pays for sharing one. */
-static struct item {
-    _Alignas(64) long number;
-} items[BURST];
+static struct item { _Alignas(64) long number; } items[BURST];
 
 static void *increment(void *argument) {
     ((struct item *)argument)->number++;

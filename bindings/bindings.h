@@ -20,7 +20,7 @@ struct context {
     lua_State *main;
     uint64_t id;
     int metatables[KIND_COUNT];
-    const void *metatable_addresses[KIND_COUNT];
+
     int handles;   /* C object -> its userdata, weakly: what keeps a handle's identity */
     int tenancies; /* tenancy.c */
     size_t tenancy_count, sweeps_skipped;
@@ -47,6 +47,14 @@ struct handle_class {
     int user_values;
 };
 
+/* Its size and `class` identify a handle, which is quicker than comparing metatables. */
+struct handle {
+    void *object; /* NULL before it is filled, and once it is finalized */
+    const struct handle_class *class;
+    struct context *context;
+};
+
+extern const struct handle_class *const handle_classes[KIND_COUNT];
 extern const struct handle_class pool_class, future_class, channel_class, share_class, task_local_class,
     worker_local_class;
 
@@ -63,28 +71,31 @@ void handle_push(lua_State *L, struct context *context, enum kind kind, void *ob
 /* A new reference; from now on handle_push gives this very userdata. */
 void *handle_take(lua_State *L, struct context *context, enum kind kind, int index);
 void handle_remember(lua_State *L, struct context *context, int index);
-void handle_refuse(lua_State *L, enum kind kind, int index);
+_Noreturn void handle_refuse(lua_State *L, enum kind kind, int index);
 
 /* NULL if the value is not such a handle. */
-static inline void **handle_test(lua_State *L, const struct context *context, enum kind kind, int index) {
-    void **handle = lua_touserdata(L, index);
-    if (!handle || !lua_getmetatable(L, index)) return NULL;
-    bool matches = lua_topointer(L, -1) == context->metatable_addresses[kind];
-    lua_pop(L, 1);
-    return matches ? handle : NULL;
+static inline struct handle *handle_test(lua_State *L, enum kind kind, int index) {
+    struct handle *handle = lua_touserdata(L, index);
+    return handle && lua_rawlen(L, index) == sizeof *handle && handle->class == handle_classes[kind] ? handle
+                                                                                                     : NULL;
 }
 
-static inline void *handle_check(lua_State *L, const struct context *context, enum kind kind, int index) {
-    void **handle = handle_test(L, context, kind, index);
-    if (unlikely(!handle || !*handle)) handle_refuse(L, kind, index);
-    return *handle;
+static inline struct handle *handle_check(lua_State *L, enum kind kind, int index) {
+    struct handle *handle = handle_test(L, kind, index);
+    if (unlikely(!handle || !handle->object)) handle_refuse(L, kind, index);
+    return handle;
 }
 
 /* ---- waiting.c ---- */
 
-/* The terms of a blocking call whose timeout is at `index`; 0 for one with no limit. */
-struct wait check_wait(lua_State *L, struct context *context, int index);
 double check_seconds(lua_State *L, int index);
+bool hook_is_pending(void *main);
+/* The terms of a blocking call whose timeout is at `index`; 0 for one with no limit. */
+static inline struct wait check_wait(lua_State *L, struct context *context, int index) {
+    bool forever = index == 0 || lua_isnoneornil(L, index);
+    return (struct wait){forever ? NANOS_NEVER : deadline_after(check_seconds(L, index)),
+                         context->site->state ? NULL : hook_is_pending, context->main};
+}
 /* Raises for any status but these: LUAPOOL_OK, TIMEOUT, FULL and CLOSED give false, and an
  * interruption that came to nothing gives true, to try again. */
 bool should_retry_slowly(lua_State *L, struct context *context, luapool_status status);
@@ -111,7 +122,8 @@ int option_boolean(lua_State *L, int table, const char *name, int absent);
 
 /* ---- The rest, by file ---- */
 
-luapool_pool *check_pool(lua_State *L, struct context *context, int index);
+void check_not_forked(lua_State *L, const struct pool *pool);
+luapool_pool *check_pool(lua_State *L, int index);
 void push_stats(lua_State *L, const char *name, const luapool_stats *stats);
 extern const luaL_Reg pool_functions[], channel_functions[], share_functions[], local_functions[];
 

@@ -38,7 +38,7 @@ static void check_bulk_options(lua_State *L, int table, luapool_task_options *op
 /* (pool, fn, options, lazy) -> batch */
 static int l_batch(lua_State *L) {
     struct context *context = context_of(L);
-    luapool_pool *pool = check_pool(L, context, 1);
+    luapool_pool *pool = check_pool(L, 1);
     luapool_task_options options;
     check_bulk_options(L, 3, &options, lua_toboolean(L, 4));
     struct batch *batch = lua_newuserdatauv(L, sizeof *batch, 2);
@@ -69,8 +69,7 @@ static int l_submit_chunk(lua_State *L) {
     double budget = luaL_optnumber(L, 6, 0);
     luaL_argcheck(L, batch->function, 1, "released");
     lua_getiuservalue(L, 1, 1);
-    luapool_future *job =
-        push_job(L, context, check_pool(L, context, lua_gettop(L)), JOB_CHUNK, &batch->options);
+    luapool_future *job = push_job(L, context, check_pool(L, lua_gettop(L)), JOB_CHUNK, &batch->options);
     struct chunk *chunk = job->chunk;
     job->environment = counted_retain(batch->environment);
     job->code = counted_retain(batch->code);
@@ -104,7 +103,7 @@ static void push_item_error(lua_State *L, luapool_future *job, lua_Integer index
  * Stores the results of a settled chunk from results[position] on. */
 static int l_collect(lua_State *L) {
     struct context *context = context_of(L);
-    luapool_future *job = handle_check(L, context, KIND_FUTURE, 1);
+    luapool_future *job = handle_check(L, KIND_FUTURE, 1)->object;
     luaL_argcheck(L, job->chunk && task_settled(&job->task), 1, "not a settled chunk");
     luaL_checktype(L, 2, LUA_TTABLE);
     lua_Integer position = luaL_checkinteger(L, 3), done = peek(&job->chunk->done);

@@ -32,7 +32,7 @@ static void destroy(void *object) {
 }
 
 static struct channel *self(lua_State *L) {
-    return &((struct shared_channel *)handle_check(L, context_of(L), KIND_CHANNEL, 1))->channel;
+    return &((struct shared_channel *)handle_check(L, KIND_CHANNEL, 1)->object)->channel;
 }
 
 static int l_channel(lua_State *L) {

@@ -50,7 +50,7 @@ static int finish_call(lua_State *L, int status, lua_KContext context) {
 /* The second upvalue is the entry. */
 static int l_forward(lua_State *L) {
     const struct entry *entry = lua_touserdata(L, lua_upvalueindex(2));
-    if (strcmp(entry->owner, pool_class.type.name) == 0) check_pool(L, context_of(L), 1);
+    if (strcmp(entry->owner, pool_class.type.name) == 0) check_pool(L, 1);
     push_file(L, context_of(L), entry->file);
     lua_getfield(L, -1, entry->name);
     lua_insert(L, 1);

@@ -1,7 +1,7 @@
 /* A future's methods, and its error table. */
 #include "bindings.h"
 
-static luapool_future *self(lua_State *L) { return handle_check(L, context_of(L), KIND_FUTURE, 1); }
+static luapool_future *self(lua_State *L) { return handle_check(L, KIND_FUTURE, 1)->object; }
 
 static int l_push_value(lua_State *L) { return transfer_push(L, transfer_of(L), lua_touserdata(L, 1)); }
 
@@ -31,44 +31,50 @@ void push_error(lua_State *L, luapool_future *job) {
     future_mark_read(job);
 }
 
-static bool await(lua_State *L, luapool_future *job, bool until_stopped) {
-    struct context *context = context_of(L);
-    struct wait wait = check_wait(L, context, lua_gettop(L) > 1 ? 2 : 0);
+/* Whether the future in slot 1 got there within the timeout in slot 2. */
+static inline bool await(lua_State *L, const struct handle *handle, bool until_stopped) {
+    luapool_future *job = handle->object;
+    struct wait wait = check_wait(L, handle->context, 2);
     luapool_status status;
     do status = task_await(&job->task, until_stopped, &wait);
-    while (should_retry(L, context, status));
+    while (should_retry(L, handle->context, status));
     return status == LUAPOOL_OK;
 }
 
-/* Pushes the error and returns false, unless the task is done in time. */
-static bool await_success(lua_State *L, luapool_future *job) {
-    if (unlikely(!await(L, job, false))) {
-        lua_pushfstring(L, "the wait timed out after %f s; the task is still %s", lua_tonumber(L, 2),
-                        task_status(&job->task) == LUAPOOL_QUEUED ? "queued" : "running");
-        error_push(L, "timeout", lua_tostring(L, -1), job->name);
-        return false;
-    }
-    if (likely(task_status(&job->task) == LUAPOOL_DONE)) return true;
-    return push_error(L, job), false;
+static void push_timeout(lua_State *L, const luapool_future *job) {
+    lua_pushfstring(L, "the wait timed out after %f s; the task is still %s", lua_tonumber(L, 2),
+                    task_status(&job->task) == LUAPOOL_QUEUED ? "queued" : "running");
+    error_push(L, "timeout", lua_tostring(L, -1), job->name);
+}
+
+/* Pushes the results and returns their number, or pushes the error and returns -1. */
+static inline int push_outcome(lua_State *L) {
+    const struct handle *handle = handle_check(L, KIND_FUTURE, 1);
+    luapool_future *job = handle->object;
+    if (unlikely(!await(L, handle, false))) return push_timeout(L, job), -1;
+    if (unlikely(task_status(&job->task) != LUAPOOL_DONE)) return push_error(L, job), -1;
+    return transfer_push(L, handle->context->site->transfer, &job->results);
 }
 
 static int l_get(lua_State *L) {
-    luapool_future *job = self(L);
-    return await_success(L, job) ? transfer_push(L, context_of(L)->site->transfer, &job->results)
-                                 : lua_error(L);
+    int count = push_outcome(L);
+    return count < 0 ? lua_error(L) : count;
 }
 
 static int l_try(lua_State *L) {
-    luapool_future *job = self(L);
-    bool done = await_success(L, job);
-    lua_pushboolean(L, done);
-    if (done) return 1 + transfer_push(L, context_of(L)->site->transfer, &job->results);
-    return lua_insert(L, -2), 2;
+    int count = push_outcome(L);
+    lua_pushboolean(L, count >= 0);
+    count = count < 0 ? 2 : count + 1;
+    return lua_insert(L, -count), count;
 }
 
-static int l_wait(lua_State *L) { return lua_pushboolean(L, await(L, self(L), false)), 1; }
+static int l_wait(lua_State *L) {
+    return lua_pushboolean(L, await(L, handle_check(L, KIND_FUTURE, 1), false)), 1;
+}
 
-static int l_stopped(lua_State *L) { return lua_pushboolean(L, await(L, self(L), true)), 1; }
+static int l_stopped(lua_State *L) {
+    return lua_pushboolean(L, await(L, handle_check(L, KIND_FUTURE, 1), true)), 1;
+}
 
 static int l_status(lua_State *L) {
     return lua_pushstring(L, task_status_names[luapool_future_status(self(L))]), 1;
@@ -77,7 +83,7 @@ static int l_status(lua_State *L) {
 static int l_cancel(lua_State *L) {
     luapool_future *job = self(L);
     bool interrupt = lua_isnoneornil(L, 2) || (luaL_checktype(L, 2, LUA_TBOOLEAN), lua_toboolean(L, 2));
-    if (pool_forked(job->task.pool)) luaL_error(L, "%s", luapool_status_message(LUAPOOL_FORKED));
+    check_not_forked(L, job->task.pool);
     return lua_pushboolean(L, luapool_future_cancel(job, interrupt)), 1;
 }
 

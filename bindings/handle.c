@@ -1,15 +1,15 @@
 #include "bindings.h"
 
-static const struct handle_class *const classes[KIND_COUNT] = {
+const struct handle_class *const handle_classes[KIND_COUNT] = {
     &pool_class, &future_class, &channel_class, &share_class, &task_local_class, &worker_local_class};
 
 void **handle_new(lua_State *L, struct context *context, enum kind kind) {
-    void **handle = lua_newuserdatauv(L, sizeof *handle, classes[kind]->user_values);
-    *handle = NULL;
+    struct handle *handle = lua_newuserdatauv(L, sizeof *handle, handle_classes[kind]->user_values);
+    *handle = (struct handle){NULL, handle_classes[kind], context};
     push_registered(L, context->metatables[kind]);
     lua_setmetatable(L, -2);
     if (context->site->state) state_note_handle(context->site->state);
-    return handle;
+    return &handle->object;
 }
 
 void handle_remember(lua_State *L, struct context *context, int index) {
@@ -30,7 +30,7 @@ void handle_push(lua_State *L, struct context *context, enum kind kind, void *ob
     }
     lua_pop(L, 1);
     void **handle = handle_new(L, context, kind);
-    *handle = classes[kind]->retain(object);
+    *handle = handle_classes[kind]->retain(object);
     handle_remember(L, context, lua_gettop(L));
 }
 
@@ -38,31 +38,34 @@ void *handle_take(lua_State *L, struct context *context, enum kind kind, int ind
     void *object = *(void **)lua_touserdata(L, index);
     if (!object) return NULL;
     handle_remember(L, context, index);
-    return classes[kind]->retain(object);
+    return handle_classes[kind]->retain(object);
 }
 
 void handle_refuse(lua_State *L, enum kind kind, int index) {
-    const char *name = classes[kind]->type.name;
+    const char *name = handle_classes[kind]->type.name;
     if (luaL_testudata(L, index, name)) luaL_error(L, "this %s has been finalized", name);
     luaL_typeerror(L, index, name);
+    __builtin_unreachable();
 }
 
-/* The second upvalue is the kind. */
 static int l_finalize(lua_State *L) {
-    enum kind kind = (enum kind)lua_tointeger(L, lua_upvalueindex(2));
-    void **handle = handle_test(L, context_of(L), kind, 1);
-    void *object = handle ? *handle : NULL;
-    if (!object) return 0;
-    *handle = NULL;
-    classes[kind]->type.release(object);
-    if (kind == KIND_POOL) tenancies_sweep(L, context_of(L));
+    struct handle *handle = lua_touserdata(L, 1);
+    bool is_handle = handle && lua_rawlen(L, 1) == sizeof *handle; /* a script can call this on anything */
+    for (int kind = 0; is_handle && kind < KIND_COUNT; kind++) {
+        void *object = handle->object;
+        if (handle->class != handle_classes[kind] || !object) continue;
+        handle->object = NULL;
+        handle->class->type.release(object);
+        if (kind == KIND_POOL) tenancies_sweep(L, handle->context);
+        break;
+    }
     return 0;
 }
 
 void handles_open(lua_State *L, struct context *context) {
     context->handles = register_table(L, "v");
     for (int kind = 0; kind < KIND_COUNT; kind++) {
-        const struct handle_class *class = classes[kind];
+        const struct handle_class *class = handle_classes[kind];
         luaL_newmetatable(L, class->type.name);
         if (class->methods) {
             lua_newtable(L);
@@ -71,12 +74,10 @@ void handles_open(lua_State *L, struct context *context) {
             lua_setfield(L, -2, "__index");
         }
         if (class->metamethods) add_functions(L, context, class->metamethods);
-        lua_pushlightuserdata(L, context);
-        lua_pushinteger(L, kind);
-        lua_pushcclosure(L, l_finalize, 2);
+        lua_pushcfunction(L, l_finalize);
         lua_setfield(L, -2, "__gc");
         transfer_register(L, &class->type);
-        context->metatable_addresses[kind] = lua_topointer(L, -1);
+
         context->metatables[kind] = luaL_ref(L, LUA_REGISTRYINDEX);
     }
 }

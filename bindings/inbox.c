@@ -21,8 +21,8 @@ void inbox_discard(struct inbox *inbox) { inbox_clear(inbox, free_letter); }
 static int l_label(lua_State *L) { return lua_rawset(L, 1), 0; }
 
 void inbox_add_future(lua_State *L, struct context *context, int inbox, int future, int tag) {
-    luapool_future *job = handle_check(L, context, KIND_FUTURE, future);
-    if (pool_forked(job->task.pool)) luaL_error(L, "%s", luapool_status_message(LUAPOOL_FORKED));
+    luapool_future *job = handle_check(L, KIND_FUTURE, future)->object;
+    check_not_forked(L, job->task.pool);
     handle_remember(L, context, future);
     struct letter *letter = malloc(sizeof *letter);
     if (!letter) raise_no_memory(L);
@@ -96,13 +96,11 @@ static int l_inbox(lua_State *L) {
     return 1;
 }
 
-static int l_is_future(lua_State *L) {
-    return lua_pushboolean(L, handle_test(L, context_of(L), KIND_FUTURE, 1) != NULL), 1;
-}
+static int l_is_future(lua_State *L) { return lua_pushboolean(L, handle_test(L, KIND_FUTURE, 1) != NULL), 1; }
 
 /* (future, call): raises unless its pool is this state's */
 static int l_check_owner(lua_State *L) {
-    luapool_future *job = handle_check(L, context_of(L), KIND_FUTURE, 1);
+    luapool_future *job = handle_check(L, KIND_FUTURE, 1)->object;
     return tenancy_push_inbox(L, context_of(L), job_pool(job), luaL_checkstring(L, 2)), 0;
 }
 

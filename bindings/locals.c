@@ -48,7 +48,7 @@ static int l_task_local(lua_State *L) {
 
 /* Leaves the handle, one argument and the table of values on the stack. */
 static const struct local *open_task_local(lua_State *L) {
-    const struct local *local = handle_check(L, context_of(L), KIND_TASK_LOCAL, 1);
+    const struct local *local = handle_check(L, KIND_TASK_LOCAL, 1)->object;
     const struct site *site = context_of(L)->site;
     lua_settop(L, 2);
     push_registered(L, local->inherit ? site->inherited : site->locals);
@@ -170,7 +170,7 @@ static void push_new_entry(lua_State *L, struct context *context, struct local *
 
 static int l_get_worker_local(lua_State *L) {
     struct context *context = context_of(L);
-    struct local *local = handle_check(L, context, KIND_WORKER_LOCAL, 1);
+    struct local *local = handle_check(L, KIND_WORKER_LOCAL, 1)->object;
     lua_settop(L, 1);
     push_registered(L, context->values);
     if (lua_rawgetp(L, 2, local) == LUA_TNIL) {

@@ -3,13 +3,17 @@
 
 enum { CACHED_MAX = 1024 };
 
-luapool_pool *check_pool(lua_State *L, struct context *context, int index) {
-    luapool_pool *pool = handle_check(L, context, KIND_POOL, index);
-    if (unlikely(pool_forked(&pool->pool))) luaL_error(L, "%s", luapool_status_message(LUAPOOL_FORKED));
+void check_not_forked(lua_State *L, const struct pool *pool) {
+    if (unlikely(pool_forked(pool))) luaL_error(L, "%s", luapool_status_message(LUAPOOL_FORKED));
+}
+
+luapool_pool *check_pool(lua_State *L, int index) {
+    luapool_pool *pool = handle_check(L, KIND_POOL, index)->object;
+    check_not_forked(L, &pool->pool);
     return pool;
 }
 
-static luapool_pool *self(lua_State *L) { return check_pool(L, context_of(L), 1); }
+static luapool_pool *self(lua_State *L) { return check_pool(L, 1); }
 
 static void check(lua_State *L, luapool_status status) {
     if (status == LUAPOOL_NO_MEMORY) raise_no_memory(L);
@@ -227,8 +231,7 @@ static int l_stats(lua_State *L) {
 }
 
 static int l_tostring(lua_State *L) {
-    return lua_pushfstring(L, "luapool.pool: %s",
-                           luapool_pool_name(handle_check(L, context_of(L), KIND_POOL, 1))),
+    return lua_pushfstring(L, "luapool.pool: %s", luapool_pool_name(handle_check(L, KIND_POOL, 1)->object)),
            1;
 }
 
@@ -279,6 +282,6 @@ void luapool_pool_push(lua_State *L, luapool_pool *pool) {
 }
 
 luapool_pool *luapool_pool_from(lua_State *L, int index) {
-    void **handle = L ? luaL_testudata(L, index, pool_class.type.name) : NULL;
-    return handle ? *handle : NULL;
+    const struct handle *handle = L ? handle_test(L, KIND_POOL, index) : NULL;
+    return handle ? handle->object : NULL;
 }

@@ -3,7 +3,7 @@
 
 #include "bindings.h"
 
-static const struct shared_table *self(lua_State *L) { return handle_check(L, context_of(L), KIND_SHARE, 1); }
+static const struct shared_table *self(lua_State *L) { return handle_check(L, KIND_SHARE, 1)->object; }
 
 static void push_shared(lua_State *L, const luapool_value *value) {
     if (value->type == LUAPOOL_OBJECT)
@@ -15,7 +15,7 @@ static void push_shared(lua_State *L, const luapool_value *value) {
 static int l_share(lua_State *L) {
     struct context *context = context_of(L);
     lua_settop(L, 1);
-    if (handle_test(L, context, KIND_SHARE, 1)) return 1;
+    if (handle_test(L, KIND_SHARE, 1)) return 1;
     luaL_checktype(L, 1, LUA_TTABLE);
     void **handle = handle_new(L, context, KIND_SHARE);
     size_t bytes = share_build(L, 1, &share_class.type, handle);

@@ -48,19 +48,22 @@ static int refuse(lua_State *L, int first, int last, luapool_future *job, luapoo
 }
 
 static int submit_call(lua_State *L, int first, bool detached, int timeout) {
-    struct context *context = context_of(L);
-    luapool_pool *pool = check_pool(L, context, 1);
+    const struct handle *handle = handle_check(L, KIND_POOL, 1);
+    struct context *context = handle->context;
+    luapool_pool *pool = handle->object;
     int last = lua_gettop(L);
     luapool_task_options options;
-    bool has_options = lua_type(L, first) != LUA_TFUNCTION && lua_istable(L, first) && !is_callable(L, first);
-    if (unlikely(has_options)) read_task_options(L, first++, &options, NULL);
-    if (unlikely(first > last || !is_callable(L, first))) {
-        lua_settop(L, last);
+    bool has_options = false;
+    if (unlikely(lua_type(L, first) != LUA_TFUNCTION)) {
+        has_options = lua_istable(L, first) && !is_callable(L, first);
+        if (has_options) read_task_options(L, first++, &options, NULL);
+        if (first > last) lua_settop(L, last);
         check_callable(L, first);
     }
+    if (unlikely(pool_forked(&pool->pool))) check_not_forked(L, &pool->pool);
     struct wait wait = check_wait(L, context, timeout);
     luapool_future *job = push_job(L, context, pool, JOB_LUA, has_options ? &options : NULL);
-    job->detached = detached;
+    job->task.detached = detached;
     job_set_call(L, context->site, job, first, last - first + 1);
     luapool_status status = wait.deadline == 0 ? LUAPOOL_TIMEOUT : submit_job(L, context, job, &wait);
     if (unlikely(status == LUAPOOL_TIMEOUT))

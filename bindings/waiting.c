@@ -11,15 +11,9 @@ double check_seconds(lua_State *L, int index) {
 }
 
 /* The interpreter answers Ctrl-C by setting just such a hook on the main thread. */
-static bool hook_is_pending(void *main) {
+bool hook_is_pending(void *main) {
     const int mask = LUA_MASKCALL | LUA_MASKRET | LUA_MASKCOUNT;
     return (lua_gethookmask(main) & mask) == mask && lua_gethookcount(main) == 1;
-}
-
-struct wait check_wait(lua_State *L, struct context *context, int index) {
-    nanos deadline =
-        index == 0 || lua_isnoneornil(L, index) ? NANOS_NEVER : deadline_after(check_seconds(L, index));
-    return (struct wait){deadline, context->site->state ? NULL : hook_is_pending, context->main};
 }
 
 static int l_nothing(lua_State *L) { return (void)L, 0; }

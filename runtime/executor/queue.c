@@ -111,7 +111,7 @@ struct task *queue_take(struct queue *queue) {
         queue_remove(queue, task);
     } else if (task) {
         uint64_t head = peek(&queue->head) + 1;
-        if (head != queue->tail_seen) __builtin_prefetch(*slot(queue, head), 1);
+        if (head != queue->tail_seen) task_prefetch(*slot(queue, head));
         atomic_store_explicit(&queue->head, head, memory_order_release);
         leave(queue, task);
     }

@@ -80,6 +80,12 @@ struct task {
     atomic_bool occupies; /* counts among the pool's occupants */
     bool silent;          /* housekeeping: in no statistics */
     bool blocks;          /* waits for room, whatever the pool's policy */
+
+    /* The layer above's, here to fill the cache line. */
+    uint8_t kind;
+    bool detached;   /* it never had a future */
+    bool keeps_call; /* shutdown_now is handing it back */
+    uint8_t slack;   /* between its allocation and its start */
 };
 
 static inline luapool_task_status word_status(unsigned word) { return word & TASK_STATUS_MASK; }
@@ -93,6 +99,14 @@ static inline luapool_task_status task_status(const struct task *task) {
 static inline bool task_settled(const struct task *task) { return word_settled(task_word(task)); }
 static inline enum reason task_reason(const struct task *task) {
     return (task_word(task) & TASK_REASON_MASK) >> TASK_REASON_SHIFT;
+}
+
+/* A runner writes the first two cache lines of a task, and reads the next two. Accepts any address. */
+static inline void task_prefetch(const struct task *task) {
+    for (uintptr_t i = 0; i < 4; i++) {
+        const void *line = (const void *)((uintptr_t)task + i * OS_CACHE_LINE);
+        i < 2 ? os_prefetch_for_write(line) : __builtin_prefetch(line);
+    }
 }
 
 /* A reference to a task does not keep its pool: a holder outside the pool takes one of those too. */

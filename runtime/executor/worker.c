@@ -16,7 +16,7 @@
 
 #define NAP (500 * MICROSECONDS)
 #define TINY_TASK (4 * MICROSECONDS)
-enum { STREAM_PAUSE_STEPS = 48, PREFETCH_LINES = 3 };
+enum { STREAM_PAUSE_STEPS = 48 };
 
 struct worker {
     struct runner runner;
@@ -117,9 +117,7 @@ static bool look(struct worker *worker) {
     worker->streaming = false;
     for (struct spin spin = {0}; !peek(&pool->surplus) && peek(&pool->state) == LUAPOOL_POOL_RUNNING;) {
         if (queue_has_work(&pool->queue)) {
-            const char *newest = (const char *)peek(&pool->queue.newest);
-            for (size_t i = 0; newest && i < PREFETCH_LINES; i++)
-                __builtin_prefetch(newest + i * OS_CACHE_LINE, 1);
+            task_prefetch(peek(&pool->queue.newest));
             if (take(worker)) return spin_won();
         }
         if (!spin_again(&spin)) break;

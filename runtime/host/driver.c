@@ -101,7 +101,7 @@ static bool run_chunk(struct runner *runner, luapool_future *job, struct run *ru
 static void run_lua(struct runner *runner, luapool_future *job) {
     const struct schedule *schedule = job->task.schedule;
     struct run run = {.name = job->name, .environment = job->environment, .call = &job->call};
-    if (!job->detached && !(schedule && schedule->period)) run.results = &job->results;
+    if (!job->task.detached && !(schedule && schedule->period)) run.results = &job->results;
     if (schedule && schedule->parent) run.more = ((luapool_future *)schedule->parent)->results.data;
     unlikely(job->chunk) ? run_chunk(runner, job, &run) : run_once(runner, job, &run);
     runner->run_ticks = os_ticks() - runner->started_at + 1;
@@ -139,12 +139,12 @@ static bool run(struct runner *runner, struct task *task) {
     luapool_future *job = (luapool_future *)task;
     bool observed = pool_of(runner)->config.host.on_task && !task->silent;
     double start = unlikely(observed) ? luapool_now() : 0;
-    if (job->kind == JOB_C) {
+    if (job->task.kind == JOB_C) {
         runner_start_clock(runner);
         void *result = job->function(job->argument);
         if (!task->schedule || !task->schedule->period) job->argument = result;
     } else {
-        (job->kind == JOB_PRESTART ? prestart : run_lua)(runner, job);
+        (job->task.kind == JOB_PRESTART ? prestart : run_lua)(runner, job);
     }
     if (unlikely(observed)) tell_host(runner, job, start);
     return !job->failure;
@@ -172,7 +172,7 @@ static void after_run(struct runner *runner, struct task *task, bool settled) {
     task->schedule->parent = NULL;
 }
 
-static bool wants_signal(const struct task *task) { return ((const luapool_future *)task)->kind != JOB_C; }
+static bool wants_signal(const struct task *task) { return task->kind != JOB_C; }
 
 /* ---- Threads ---- */
 
@@ -251,7 +251,7 @@ bool luapool_cancelled(void) { return runner_cancelled(this_thread.runner); }
 
 luapool_status luapool_fail(const char *message) {
     luapool_future *job = this_thread.runner ? (luapool_future *)peek(&this_thread.runner->task) : NULL;
-    if (!message || !job || job->kind != JOB_C)
+    if (!message || !job || job->task.kind != JOB_C)
         return fail_with(LUAPOOL_INVALID, "luapool_fail needs a C task and a message");
     if (!job->failure) job_set_failure(job, failure_new(message, strlen(message), NULL));
     return LUAPOOL_OK;

@@ -53,7 +53,7 @@ luapool_status luapool_future_results(luapool_future *future, luapool_value *val
     luapool_status status =
         has_room ? check_done(future) : fail_with(LUAPOOL_INVALID, "there is nowhere to put the results");
     int found = 0;
-    if (status == LUAPOOL_OK && future->kind == JOB_C) {
+    if (status == LUAPOOL_OK && future->task.kind == JOB_C) {
         found = 1;
         if (capacity > 0) values[0] = (luapool_value){LUAPOOL_POINTER, .as.pointer = future->argument};
     } else if (status == LUAPOOL_OK) {
@@ -65,7 +65,7 @@ luapool_status luapool_future_results(luapool_future *future, luapool_value *val
 
 static int l_push_results(lua_State *L) {
     const luapool_future *future = lua_touserdata(L, 1);
-    if (future->kind == JOB_C) return lua_pushlightuserdata(L, future->argument), 1;
+    if (future->task.kind == JOB_C) return lua_pushlightuserdata(L, future->argument), 1;
     error_open(L); /* a result may be one */
     return transfer_push(L, transfer_of(L), &future->results);
 }

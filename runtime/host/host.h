@@ -21,8 +21,12 @@ struct luapool_pool {
     struct inbox inbox; /* for luapool_future_on_poll */
 
     _Alignas(OS_CACHE_LINE) atomic_size_t handles;
-    struct lock lock;     /* guards what follows */
-    struct state *spares; /* for guests */
+    struct lock cache_lock; /* guards the next two */
+    luapool_future *cached_jobs;
+    size_t cached_count;
+
+    _Alignas(OS_CACHE_LINE) struct lock lock; /* guards what follows */
+    struct state *spares;                     /* for guests */
     int spare_count;
     bool spares_closed;
     struct failure *init_failure; /* the fate of tasks queued before `init_failed_at` (ticks) */
@@ -47,32 +51,34 @@ struct chunk {
 /* A task. Whoever holds it as a future has a reference to it and another to its pool.
  * Its runner writes the outcome, which others read only once they have seen it done or failed. */
 struct luapool_future {
+    /* The executor's cache line. */
     struct task task;
-    uint8_t kind;
-    bool detached;   /* it never had a future */
-    bool keeps_call; /* shutdown_now is handing it back */
-    const char *name;
+
+    /* The outcome's. */
     struct failure *failure;
-    struct link failed;
     union {
+        struct message results;
         struct {
             luapool_function function;
             void *argument; /* and then the result */
         };
-        struct {
-            struct message results;
-            union {
-                uint8_t results_storage[24];
-                luapool_future *next_unstarted;
-            };
-            struct environment *environment;
-            struct code *code; /* keeps `name` */
-            struct chunk *chunk;
-            struct message call; /* a chunk's items */
-            uint8_t call_storage[56];
-        };
     };
+    union {
+        uint8_t results_storage[24];
+        struct link failed;             /* with a failure */
+        luapool_future *next_unstarted; /* with `keeps_call` */
+    };
+
+    /* The rest is the submitter's. A C job has only the name. */
+    const char *name;
+    struct environment *environment;
+    struct code *code; /* keeps `name` */
+    struct chunk *chunk;
+    struct message call; /* a chunk's items */
+    uint8_t call_storage[64];
 };
+
+_Static_assert(sizeof(struct luapool_future) <= 4 * (size_t)OS_CACHE_LINE, "a worker prefetches four lines");
 
 static inline luapool_pool *job_pool(const luapool_future *job) { return (luapool_pool *)job->task.pool; }
 
@@ -94,6 +100,11 @@ luapool_status call_protected(lua_State *L, lua_CFunction function, void *contex
 luapool_status options_resolve(const luapool_options *options, struct settings *settings,
                                struct sizing *sizing);
 luapool_status task_options_check(const luapool_task_options *options);
+
+/* job_memory.c: jobs start on a cache line, and those with nothing after them are kept for reuse */
+luapool_future *job_allocate(luapool_pool *pool, size_t extra, uint8_t *slack);
+void job_free(luapool_future *job);
+void jobs_free_cached(luapool_pool *pool);
 
 /* job.c */
 /* With one reference, and not yet submitted. `options` may be NULL. */

@@ -29,8 +29,6 @@ static void set_schedule(luapool_future *job, struct schedule *schedule,
 /* One allocation holds the job and then, as needed, its chunk, its schedule and its name. */
 luapool_status job_new(luapool_pool *pool, enum job_kind kind, const luapool_task_options *options,
                        luapool_future **result) {
-    bool is_lua = kind == JOB_LUA || kind == JOB_CHUNK;
-    size_t size = is_lua ? sizeof(luapool_future) : offsetof(luapool_future, argument) + sizeof(void *);
     size_t chunk_size = kind == JOB_CHUNK ? sizeof(struct chunk) : 0, schedule_size = 0, name_size = 0;
     if (unlikely(options)) {
         luapool_status status = task_options_check(options);
@@ -38,21 +36,28 @@ luapool_status job_new(luapool_pool *pool, enum job_kind kind, const luapool_tas
         schedule_size = needs_schedule(options) ? sizeof(struct schedule) : 0;
         name_size = options->name ? strlen(options->name) + 1 : 0;
     }
-    char *memory = malloc(size + chunk_size + schedule_size + name_size);
-    if (unlikely(!memory)) return fail_plainly(LUAPOOL_NO_MEMORY);
-    luapool_future *job = *result = memset(memory, 0, offsetof(luapool_future, function));
-    job->task = (struct task){
-        .references = 1, .pool = &pool->pool, .silent = kind == JOB_PRESTART, .blocks = kind == JOB_CHUNK};
-    job->kind = (uint8_t)kind;
-    if (is_lua) {
-        message_init(&job->results, job->results_storage, sizeof job->results_storage);
+    uint8_t slack;
+    luapool_future *job = job_allocate(pool, chunk_size + schedule_size + name_size, &slack);
+    if (unlikely(!job)) return fail_plainly(LUAPOOL_NO_MEMORY);
+    char *extra = (char *)(job + 1);
+    job->task = (struct task){.references = 1,
+                              .pool = &pool->pool,
+                              .silent = kind == JOB_PRESTART,
+                              .blocks = kind == JOB_CHUNK,
+                              .kind = (uint8_t)kind,
+                              .slack = slack};
+    job->failure = NULL;
+    job->name = name_size ? memcpy(extra + chunk_size + schedule_size, options->name, name_size) : NULL;
+    if (kind == JOB_LUA || kind == JOB_CHUNK) {
+        /* A chunk can have both results and a failure, which share that storage. */
+        message_init(&job->results, job->results_storage, chunk_size ? 0 : sizeof job->results_storage);
         message_init(&job->call, job->call_storage, sizeof job->call_storage);
         job->environment = NULL;
         job->code = NULL;
-        job->chunk = chunk_size ? memset(memory + size, 0, chunk_size) : NULL;
+        job->chunk = chunk_size ? memset(extra, 0, chunk_size) : NULL;
     }
-    if (schedule_size) set_schedule(job, (void *)(memory + size + chunk_size), options);
-    if (name_size) job->name = memcpy(memory + size + chunk_size + schedule_size, options->name, name_size);
+    if (schedule_size) set_schedule(job, (void *)(extra + chunk_size), options);
+    *result = job;
     return LUAPOOL_OK;
 }
 
@@ -71,8 +76,8 @@ void job_set_failure(luapool_future *job, struct failure *failure) {
 }
 
 void job_drop_call(luapool_future *job) {
-    if (job->kind != JOB_LUA && job->kind != JOB_CHUNK) return;
-    if (message_is_heavy(&job->call) && !job->keeps_call) message_clear(&job->call);
+    if (job->task.kind != JOB_LUA && job->task.kind != JOB_CHUNK) return;
+    if (message_is_heavy(&job->call) && !job->task.keeps_call) message_clear(&job->call);
     if (!job->chunk) return;
     counted_release(job->chunk->function);
     job->chunk->function = NULL;
@@ -87,14 +92,14 @@ void job_destroy(struct task *task) {
     }
     if (unlikely(task_status(task) > LUAPOOL_DONE)) notice_failure(job, true);
     counted_release(job->failure);
-    if (job->kind == JOB_LUA || job->kind == JOB_CHUNK) {
-        job_drop_call(job);
-        message_clear(&job->call);
-        message_clear(&job->results);
+    if (job->task.kind == JOB_LUA || job->task.kind == JOB_CHUNK) {
+        if (unlikely(job->chunk)) counted_release(job->chunk->function);
+        message_dispose(&job->call);
+        message_dispose(&job->results);
         counted_release(job->environment);
         counted_release(job->code);
     }
-    free(job);
+    job_free(job);
 }
 
 /* ---- Lua calls ---- */
@@ -143,7 +148,7 @@ void job_set_call(lua_State *L, struct site *site, luapool_future *job, int firs
 /* ---- Submitting ---- */
 
 static void choose_name(luapool_future *job) {
-    if (!job->name) job->name = job->kind != JOB_C && job->code ? job->code->name : "[C]";
+    if (!job->name) job->name = job->task.kind != JOB_C && job->code ? job->code->name : "[C]";
 }
 
 void job_abandon(luapool_future *job) {
@@ -154,8 +159,8 @@ void job_abandon(luapool_future *job) {
 
 luapool_status job_submit(luapool_future *job, const struct wait *wait) {
     choose_name(job);
-    if (job->kind != JOB_C) job->task.bytes = job->call.size;
-    unsigned own = !job->detached;
+    if (job->task.kind != JOB_C) job->task.bytes = job->call.size;
+    unsigned own = !job->task.detached;
     poke(&job->task.references, own + 1);
     luapool_status status = pool_submit(job->task.pool, &job->task, wait);
     if (unlikely(status != LUAPOOL_OK)) poke(&job->task.references, 1);
@@ -165,7 +170,7 @@ luapool_status job_submit(luapool_future *job, const struct wait *wait) {
 /* Submits, or frees the job. */
 static luapool_status submit_from_c(luapool_future *job, luapool_status status, luapool_future **future) {
     struct pool *pool = job->task.pool;
-    job->detached = !future;
+    job->task.detached = !future;
     if (status == LUAPOOL_OK) status = outcome(job_submit(job, &(struct wait){.deadline = NANOS_NEVER}));
     if (status != LUAPOOL_OK) {
         task_release(&job->task);

@@ -48,14 +48,14 @@ static void say_failure(luapool_future *job) {
     if (atomic_fetch_or(&job->task.word, TASK_REPORTED) & TASK_REPORTED) return;
     report(&job_pool(job)->config.host, "%s: %s '%s' %s%s: %s%s%s", job_pool(job)->config.pool_name,
            periodic ? "periodic task" : "task", error.task, task_status_names[error.kind],
-           periodic        ? ", and will not run again"
-           : job->detached ? ""
-                           : ", and nobody read its future",
+           periodic             ? ", and will not run again"
+           : job->task.detached ? ""
+                                : ", and nobody read its future",
            error.message, error.traceback ? "\n" : "", error.traceback ? error.traceback : "");
 }
 
 void notice_failure(luapool_future *job, bool at_end) {
-    if (at_end && job->detached && task_status(&job->task) == LUAPOOL_REJECTED) {
+    if (at_end && job->task.detached && task_status(&job->task) == LUAPOOL_REJECTED) {
         luapool_error error;
         future_describe(job, &error);
         notice_drop(job_pool(job), &error);

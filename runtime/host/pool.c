@@ -9,6 +9,7 @@ void pool_destroy(struct pool *executor) {
     struct state_config *config = &pool->config;
     census_remove(pool);
     notice_drops(pool);
+    jobs_free_cached(pool);
     inbox_clear(&pool->inbox, NULL); /* empty: a letter holds a reference to the pool */
     counted_release(pool->init_failure);
     counted_release(config->environment);
@@ -150,9 +151,9 @@ luapool_status luapool_pool_shutdown(luapool_pool *pool) {
 
 static void keep_unstarted(struct task *task, void *context) {
     luapool_future *job = (luapool_future *)task, ***last = context;
-    if (job->kind != JOB_LUA) return;
+    if (job->task.kind != JOB_LUA) return;
     luapool_future_retain(job);
-    job->keeps_call = true;
+    job->task.keeps_call = true;
     job->next_unstarted = NULL;
     **last = job;
     *last = &job->next_unstarted;

@@ -120,17 +120,28 @@ uint64_t layout_fingerprint(lua_State *L, const void *table, int reference) {
 
 /* ---- Noticing changes ---- */
 
+typedef uint64_t vector __attribute__((vector_size(32), aligned(8), may_alias));
+
 void snapshot_take(struct snapshot *snapshot, const void *table) {
+    const struct raw_table *raw = snapshot->table = table;
     if (!layout_known) return;
-    const struct raw_table *raw = table;
     size_t node_bytes = layout_node_count(raw) * sizeof(struct raw_node);
     size_t array_bytes = layout_array_size(raw) * sizeof(struct raw_value);
     char *bytes = snapshot->bytes;
     if (!bytes || node_bytes + array_bytes != snapshot->node_bytes + snapshot->array_bytes) {
         free(bytes);
-        bytes = malloc(node_bytes + array_bytes);
+        bytes = aligned_alloc(sizeof(vector), (node_bytes + array_bytes + sizeof(vector) - 1) /
+                                                  sizeof(vector) * sizeof(vector));
     }
-    *snapshot = (struct snapshot){raw->nodes, raw->array, raw->metatable, node_bytes, array_bytes, bytes};
+    *snapshot = (struct snapshot){raw,
+                                  bytes ? layout_sizes(raw) : 0,
+                                  raw->nodes,
+                                  raw->array,
+                                  raw->metatable,
+                                  node_bytes,
+                                  array_bytes,
+                                  snapshot->capacity,
+                                  bytes};
     if (bytes) memcpy(bytes, raw->nodes, node_bytes);
     if (bytes && array_bytes) memcpy(bytes + node_bytes, raw->array, array_bytes);
 }
@@ -140,15 +151,57 @@ void snapshot_free(struct snapshot *snapshot) {
     *snapshot = (struct snapshot){0};
 }
 
+/* Most tables are a few hundred bytes, where calling memcmp costs as much as comparing. Four nodes are three
+ * vectors. */
+__attribute__((always_inline)) static inline bool same_nodes(const struct snapshot *snapshot) {
+    if (snapshot->node_bytes == sizeof(struct raw_node))
+        return memcmp(snapshot->nodes, snapshot->bytes, sizeof(struct raw_node)) == 0;
+    if (snapshot->node_bytes == 2 * sizeof(struct raw_node))
+        return memcmp(snapshot->nodes, snapshot->bytes, 2 * sizeof(struct raw_node)) == 0;
+    const vector *now = (const void *)snapshot->nodes, *then = (const void *)snapshot->bytes;
+    vector different = {0};
+    for (const vector *end = then + snapshot->node_bytes / sizeof(vector); then < end; now += 3, then += 3)
+        different |= (now[0] ^ then[0]) | (now[1] ^ then[1]) | (now[2] ^ then[2]);
+    return (different[0] | different[1] | different[2] | different[3]) == 0;
+}
+
+__attribute__((always_inline)) static inline size_t first_changed(const struct snapshot *snapshots,
+                                                                  size_t count) {
+    const struct snapshot *snapshot = snapshots;
+    for (const struct snapshot *end = snapshots + count; snapshot < end; snapshot++) {
+        if (unlikely(!snapshot_same_header(snapshot))) {
+            if (snapshot->table) break;
+        } else if (!same_nodes(snapshot) ||
+                   (snapshot->array_bytes && memcmp(snapshot->array, snapshot->bytes + snapshot->node_bytes,
+                                                    snapshot->array_bytes) != 0)) {
+            break;
+        }
+    }
+    return (size_t)(snapshot - snapshots);
+}
+
+OS_WIDE_VECTORS static size_t first_changed_wide(const struct snapshot *snapshots, size_t count) {
+    return first_changed(snapshots, count);
+}
+
+__attribute__((noinline)) static size_t first_changed_narrow(const struct snapshot *snapshots, size_t count) {
+    return first_changed(snapshots, count);
+}
+
+size_t snapshots_first_changed(const struct snapshot *snapshots, size_t count) {
+    return (os_has_wide_vectors() ? first_changed_wide : first_changed_narrow)(snapshots, count);
+}
+
 static bool same_value(uint8_t tag, union raw_payload payload, uint8_t old_tag,
                        union raw_payload old_payload) {
     return tag == old_tag && payload.integer == old_payload.integer;
 }
 
-int snapshot_changed_keys(const struct snapshot *snapshot, const void *table, luapool_value *keys,
-                          int capacity) {
-    const struct raw_table *raw = table;
-    if (!snapshot_same_shape(snapshot, raw)) return -1;
+int snapshot_changed_keys(const struct snapshot *snapshot, luapool_value *keys, int capacity) {
+    const struct raw_table *raw = snapshot->table;
+    if (!snapshot->bytes || layout_node_count(raw) * sizeof(struct raw_node) != snapshot->node_bytes ||
+        layout_array_size(raw) * sizeof(struct raw_value) != snapshot->array_bytes)
+        return -1;
     int count = 0;
     const struct raw_node *old = (const void *)snapshot->bytes;
     for (const struct raw_node *node = raw->nodes, *end = node + layout_node_count(raw); node < end;

@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "luapool.h"
+#include "os/os.h"
 
 enum raw_tag {
     RAW_FALSE = 0x01,
@@ -147,37 +148,45 @@ uint64_t layout_fingerprint(lua_State *L, const void *table, int reference);
 
 /* ---- Noticing changes ---- */
 
-/* A table's bytes at one moment. Zeroed, it matches nothing. */
+/* A table's bytes at one moment. Zeroed, it is of no table. */
 struct snapshot {
+    const struct raw_table *table; /* NULL if it is to be passed over */
+    uint64_t sizes;                /* as layout_sizes gives them, and so never 0 */
     const struct raw_node *nodes;
     const struct raw_value *array;
     const void *metatable;
     size_t node_bytes, array_bytes;
-    char *bytes; /* the nodes, then the array */
+    size_t capacity; /* the caller's */
+    char *bytes;     /* the nodes, then the array */
 };
 
-/* If out of memory, leaves one that matches nothing. */
+/* If out of memory, or without the layout, leaves one that matches nothing. */
 void snapshot_take(struct snapshot *snapshot, const void *table);
 void snapshot_free(struct snapshot *snapshot);
 
-static inline bool snapshot_same_shape(const struct snapshot *snapshot, const struct raw_table *table) {
-    return snapshot->bytes && table->nodes == snapshot->nodes && table->array == snapshot->array &&
-           layout_node_count(table) * sizeof(struct raw_node) == snapshot->node_bytes &&
-           layout_array_size(table) * sizeof(struct raw_value) == snapshot->array_bytes;
+/* The header's word that holds the table's tag and both of its sizes, less the bits that change by
+ * themselves: the collector's colour and the cache of absent metamethods. */
+static inline uint64_t layout_sizes(const struct raw_table *table) {
+    static const struct raw_table lasting = {.tag = 0xFF, .flags = 0x80, .log_nodes = 0xFF, .limit = ~0U};
+    uint64_t word, mask;
+    memcpy(&word, (const char *)table + offsetof(struct raw_table, tag), sizeof word);
+    memcpy(&mask, (const char *)&lasting + offsetof(struct raw_table, tag), sizeof mask);
+    return word & mask;
 }
 
-/* A false alarm is possible: the collector and rehashing also change the bytes. */
-static inline bool snapshot_matches(const struct snapshot *snapshot, const struct raw_table *table) {
-    return snapshot_same_shape(snapshot, table) && table->metatable == snapshot->metatable &&
-           memcmp(table->nodes, snapshot->bytes, snapshot->node_bytes) == 0 &&
-           (!snapshot->array_bytes ||
-            memcmp(table->array, snapshot->bytes + snapshot->node_bytes, snapshot->array_bytes) == 0);
+static inline bool snapshot_same_header(const struct snapshot *snapshot) {
+    const struct raw_table *table = snapshot->table;
+    return snapshot->sizes && layout_sizes(table) == snapshot->sizes && table->nodes == snapshot->nodes &&
+           table->array == snapshot->array && table->metatable == snapshot->metatable;
 }
+
+/* The position of the first of `count` snapshots whose table's bytes have changed, or `count`.
+ * A false alarm is possible: the collector, rehashing and # also change them. */
+size_t snapshots_first_changed(const struct snapshot *snapshots, size_t count);
 
 /* Lists every key whose value may have changed, some perhaps twice. Returns their number, or -1 if it
  * cannot tell or there are more than `capacity`. Strings point into the table's own keys. */
-int snapshot_changed_keys(const struct snapshot *snapshot, const void *table, luapool_value *keys,
-                          int capacity);
+int snapshot_changed_keys(const struct snapshot *snapshot, luapool_value *keys, int capacity);
 
 /* The slots that a table has room for, or 0. */
 size_t layout_capacity(const void *table);

@@ -64,6 +64,24 @@ static inline void os_relax(void) {
 #endif
 }
 
+static inline void os_prefetch_for_write(const void *address) {
+#ifdef __x86_64__ /* the builtin gives this only with a compiler flag, though every such processor accepts   \
+                     it */
+    __asm__("prefetchw (%0)" : : "r"(address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
+/* A function marked OS_WIDE_VECTORS may be called if os_has_wide_vectors(). */
+#ifdef __x86_64__
+#define OS_WIDE_VECTORS __attribute__((target("avx2")))
+#define os_has_wide_vectors() __builtin_cpu_supports("avx2")
+#else
+#define OS_WIDE_VECTORS
+#define os_has_wide_vectors() false
+#endif
+
 /* Sleeps while *word is `expected`, until a wake, a signal or the deadline. */
 void os_sleep_on(atomic_uint *word, unsigned expected, nanos deadline);
 void os_wake_one(atomic_uint *word);

@@ -117,6 +117,7 @@ static void remember(lua_State *L, struct site *site, struct environment *enviro
     counted_release(site->environment);
     site->environment = counted_retain(environment);
     site->fingerprint = fingerprint_of(L, site);
+    snapshot_free(&site->snapshots[0]);
 }
 
 static void capture(lua_State *L, struct site *site) {
@@ -137,9 +138,11 @@ static void capture(lua_State *L, struct site *site) {
     lua_settop(L, top);
 }
 
-struct environment *environment_capture(lua_State *L, struct site *site) {
-    if (unlikely(!site->environment || fingerprint_of(L, site) != site->fingerprint)) capture(L, site);
-    return site->environment;
+void environment_refresh(lua_State *L, struct site *site) {
+    if (site->closed) return;
+    if (!site->environment || fingerprint_of(L, site) != site->fingerprint) capture(L, site);
+    snapshot_take(&site->snapshots[0], site->package_table);
+    snapshot_take(&site->snapshots[1], site->preload_table);
 }
 
 /* ---- Applying ---- */

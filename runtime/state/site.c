@@ -10,6 +10,9 @@ static int l_close(lua_State *L) {
     struct site *site = lua_touserdata(L, 1);
     counted_release(site->environment);
     site->environment = NULL;
+    site->closed = true;
+    snapshot_free(&site->snapshots[0]);
+    snapshot_free(&site->snapshots[1]);
     return 0;
 }
 

@@ -3,6 +3,7 @@
 #ifndef LUAPOOL_SITE_H
 #define LUAPOOL_SITE_H
 
+#include "layout/layout.h"
 #include "transfer/transfer.h"
 
 /* A submitter's package.path, package.cpath and package.preload. Constant once made. */
@@ -15,18 +16,25 @@ struct site {
 
     struct environment *environment; /* as last captured, or NULL */
     uint64_t fingerprint;
+    struct snapshot snapshots[2]; /* a quicker way to tell that it is the same */
     int package, preload, anchors;
     const void *package_table, *preload_table;
 
     int locals, inherited; /* task-local -> its value, for the two kinds */
     bool has_locals, has_inherited;
+    bool closed;
 };
 
 /* Made on first use. Raises. */
 struct site *site_of(lua_State *L);
 
+void environment_refresh(lua_State *L, struct site *site);
 /* The state's environment now, borrowed until the next call. Raises. */
-struct environment *environment_capture(lua_State *L, struct site *site);
+static inline struct environment *environment_capture(lua_State *L, struct site *site) {
+    if (unlikely(!site->snapshots[0].table || snapshots_first_changed(site->snapshots, 2) < 2))
+        environment_refresh(L, site);
+    return site->environment;
+}
 /* For a host with no Lua state; either path may be NULL. NULL if out of memory. */
 struct environment *environment_from_paths(const char *path, const char *cpath);
 /* Makes it a worker's own. Raises. */

@@ -47,7 +47,7 @@ void watch_open(lua_State *L, struct watch *watch) {
 }
 
 void watch_free(struct watch *watch) {
-    watch_each(struct watched_table, entry, watch->tables) snapshot_free(&entry->snapshot);
+    watch_each(struct snapshot, entry, watch->tables) snapshot_free(entry);
     message_clear(&watch->tables);
     message_clear(&watch->cells);
 }
@@ -95,7 +95,7 @@ static bool is_weak(lua_State *L, int table) {
 static void add_table(const struct walker *walker, int table) {
     lua_State *L = walker->L;
     struct watch *watch = walker->watch;
-    struct watched_table *entry = (void *)message_room(&watch->tables, sizeof *entry);
+    struct snapshot *entry = (void *)message_room(&watch->tables, sizeof *entry);
     if (!entry) raise_no_memory(L);
     lua_Integer count = (lua_Integer)(watch->tables.size / sizeof *entry);
     push_registered(L, watch->table_shadows);
@@ -107,11 +107,11 @@ static void add_table(const struct walker *walker, int table) {
     lua_pushinteger(L, count + 1);
     raw_store(L, walker->seen, table);
     lua_pop(L, 1);
-    *entry = (struct watched_table){.table = lua_topointer(L, table)};
+    *entry = (struct snapshot){.table = lua_topointer(L, table)};
     entry->capacity = layout_capacity(entry->table);
-    snapshot_take(&entry->snapshot, entry->table);
+    snapshot_take(entry, entry->table);
     watch->tables.size += sizeof *entry;
-    watch->bytes += sizeof *entry + entry->snapshot.node_bytes + entry->snapshot.array_bytes;
+    watch->bytes += sizeof *entry + entry->node_bytes + entry->array_bytes;
 }
 
 static void walk_table(struct walker *walker, int table) {
@@ -176,7 +176,7 @@ static void stop_watching(const struct walker *walker, int object) {
     lua_Integer position = lua_tointeger(L, -1);
     lua_pop(L, 1);
     if (position == 0) return;
-    ((struct watched_table *)(void *)walker->watch->tables.data)[position - 1].table = NULL;
+    snapshot_free(&watch_tables(walker->watch)[position - 1]);
     mark(walker, object);
 }
 

@@ -14,9 +14,8 @@ struct settler {
 };
 
 bool watch_is_clean(const struct watch *watch) {
-    watch_each(const struct watched_table, entry, watch->tables) {
-        if (entry->table && !snapshot_matches(&entry->snapshot, entry->table)) return false;
-    }
+    if (snapshots_first_changed(watch_tables(watch), watch_table_count(watch)) < watch_table_count(watch))
+        return false;
     watch_each(const struct watched_cell, cell, watch->cells) {
         if (!cell->exempt && !layout_cell_matches(cell->upvalue, &cell->copy)) return false;
     }
@@ -112,11 +111,10 @@ static void settle_key(struct settler *settler, int table, int key) {
 }
 
 /* False if the bytes cannot tell which keys to look at. */
-static bool settle_few_keys(struct settler *settler, const struct watched_table *entry, int table) {
+static bool settle_few_keys(struct settler *settler, const struct snapshot *entry, int table) {
     lua_State *L = settler->L;
     luapool_value keys[FEW_KEYS];
-    int count = snapshot_changed_keys(&entry->snapshot, entry->table, keys, FEW_KEYS),
-        first = lua_gettop(L) + 1;
+    int count = snapshot_changed_keys(entry, keys, FEW_KEYS), first = lua_gettop(L) + 1;
     for (int i = 0; i < count; i++) push_value(L, &keys[i]);
     for (int i = 0; i < count; i++) settle_key(settler, table, first + i);
     lua_settop(L, first - 1);
@@ -136,11 +134,11 @@ static void settle_all_keys(struct settler *settler, int table) {
         if (raw_lookup(L, table, key) == LUA_TNIL) settle_place(settler, table, key, shadow, key);
 }
 
-static void settle_table(struct settler *settler, struct watched_table *entry) {
+static void settle_table(struct settler *settler, struct snapshot *entry) {
     lua_State *L = settler->L;
     struct watch *watch = settler->watch;
     int shadows = lua_gettop(L) + 1, table = shadows + 1;
-    lua_Integer position = 3 * (entry - (struct watched_table *)(void *)watch->tables.data);
+    lua_Integer position = 3 * (entry - watch_tables(watch));
     size_t earlier = settler->count;
     push_registered(L, watch->table_shadows);
     lua_rawgeti(L, shadows, position + 1);
@@ -154,7 +152,7 @@ static void settle_table(struct settler *settler, struct watched_table *entry) {
         watch->bloated |= layout_known ? layout_capacity(entry->table) > 4 * entry->capacity + SLACK_SLOTS
                                        : settler->count - earlier > BLOATING_CHANGES;
     }
-    if (settler->settlement != SETTLE_LIST) snapshot_take(&entry->snapshot, entry->table);
+    if (settler->settlement != SETTLE_LIST) snapshot_take(entry, entry->table);
     lua_settop(L, shadows - 1);
 }
 
@@ -164,9 +162,8 @@ size_t watch_list_table(lua_State *L, struct watch *watch, int changes) {
     raw_lookup(L, -1, -2);
     lua_Integer position = lua_tointeger(L, -1);
     lua_pop(L, 3);
-    struct watched_table *entry =
-        position ? (struct watched_table *)(void *)watch->tables.data + position - 1 : NULL;
-    if (!entry || snapshot_matches(&entry->snapshot, entry->table)) return 0;
+    struct snapshot *entry = position ? &watch_tables(watch)[position - 1] : NULL;
+    if (!entry || snapshots_first_changed(entry, 1) == 1) return 0;
     luaL_checkstack(L, FEW_KEYS + LUA_MINSTACK, NULL);
     settle_table(&settler, entry);
     return settler.count;
@@ -186,9 +183,10 @@ static void settle_pair(struct settler *settler, int reference, lua_Integer inde
 size_t watch_settle(lua_State *L, struct watch *watch, enum settlement settlement, int changes) {
     struct settler settler = {L, watch, settlement, changes, 0};
     luaL_checkstack(L, FEW_KEYS + LUA_MINSTACK, NULL);
-    watch_each(struct watched_table, entry, watch->tables) {
-        if (entry->table && !snapshot_matches(&entry->snapshot, entry->table)) settle_table(&settler, entry);
-    }
+    struct snapshot *tables = watch_tables(watch);
+    for (size_t i = 0, count = watch_table_count(watch);
+         (i += snapshots_first_changed(tables + i, count - i)) < count; i++)
+        settle_table(&settler, &tables[i]);
     watch_each(struct watched_cell, cell, watch->cells) {
         if (cell->exempt || layout_cell_matches(cell->upvalue, &cell->copy)) continue;
         settle_pair(&settler, watch->cell_shadows, cell - (struct watched_cell *)(void *)watch->cells.data,

@@ -7,12 +7,6 @@
 #include "layout/layout.h"
 #include "transfer/transfer.h"
 
-struct watched_table {
-    struct snapshot snapshot;
-    const void *table; /* NULL once it is exempt */
-    size_t capacity;   /* when it was last accepted */
-};
-
 struct watched_cell {
     const struct raw_upvalue *upvalue;
     struct raw_value copy;
@@ -21,7 +15,7 @@ struct watched_cell {
 
 /* Each int is the registry slot of a Lua table. */
 struct watch {
-    struct message tables, cells; /* arrays of the two structs above */
+    struct message tables, cells; /* arrays of snapshots, and of the struct above */
     int table_shadows;            /* three to a table: itself, its contents, its metatable */
     int cell_shadows;             /* two to an upvalue: a closure that holds it, its value */
     int bearers;                  /* two to any other value that can have a metatable: itself, that */
@@ -30,12 +24,18 @@ struct watch {
     int seen;             /* object or upvalue id -> its position, true, or false if it is exempt */
     int holder_factory;
     size_t bytes;
+
     bool bloated; /* a table has grown, and could not be shrunk */
 };
 
 #define watch_each(type, item, array)                                                                        \
     for (type *item = (void *)(array).data, *item##_end = item ? item + (array).size / sizeof *item : NULL;  \
          item != item##_end; item++) /* NOLINT(bugprone-macro-parentheses) */
+
+static inline struct snapshot *watch_tables(const struct watch *watch) { return (void *)watch->tables.data; }
+static inline size_t watch_table_count(const struct watch *watch) {
+    return watch->tables.size / sizeof(struct snapshot);
+}
 
 /* walk.c */
 

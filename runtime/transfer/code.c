@@ -52,7 +52,7 @@ static void fill_code(lua_State *L, struct transfer *transfer, int index, struct
 
 /* The cache is keyed by the prototype's address, so an entry must die before its prototype. Its owner is
  * weakly held there, holds the closure, and is kept alive by nothing but that closure. */
-static struct code *dump_code(lua_State *L, struct transfer *transfer, int index, const void *key) {
+static struct owner *push_dumped(lua_State *L, struct transfer *transfer, int index, const void *key) {
     luaL_checkstack(L, 8, NULL);
     void **owner = push_owner(L);
     int slot = lua_gettop(L);
@@ -68,17 +68,20 @@ static struct code *dump_code(lua_State *L, struct transfer *transfer, int index
     lua_pushvalue(L, slot);
     lua_rawsetp(L, -2, key);
     lua_settop(L, slot);
-    return *owner;
+    return lua_touserdata(L, slot);
 }
 
-struct code *code_push_owner(lua_State *L, struct transfer *transfer, int index) {
+struct code *code_find(lua_State *L, struct transfer *transfer, int index, struct recent_code *recent) {
     const void *key = layout_prototype(lua_topointer(L, index));
+    int top = lua_gettop(L);
     push_registered(L, transfer->codes);
     lua_rawgetp(L, -1, key);
-    void **owner = lua_touserdata(L, -1);
-    if (likely(owner && *owner)) return lua_replace(L, -2), *owner;
-    lua_pop(L, 2);
-    return dump_code(L, transfer, index, key);
+    struct owner *owner = lua_touserdata(L, -1);
+    if (!owner || !owner->object) owner = push_dumped(L, transfer, index, key);
+    lua_settop(L, top);
+    owner->mirror = &recent->code;
+    *recent = (struct recent_code){owner->object, key};
+    return owner->object;
 }
 
 /* ---- Receiving ---- */

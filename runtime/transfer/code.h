@@ -2,6 +2,7 @@
 #ifndef LUAPOOL_CODE_H
 #define LUAPOOL_CODE_H
 
+#include "layout/layout.h"
 #include "transfer/bytecode.h"
 #include "transfer/transfer.h"
 
@@ -19,14 +20,15 @@ struct code {
 
 extern const luapool_type code_type;
 
-/* The code of the Lua function at `index`. Pushes what keeps it alive. Raises. */
-struct code *code_push_owner(lua_State *L, struct transfer *transfer, int index);
+struct code *code_find(lua_State *L, struct transfer *transfer, int index, struct recent_code *recent);
 
-/* The same, valid until the collector next runs. */
+/* The code of the Lua function at `index`, valid until the collector next runs. Raises. */
 static inline struct code *code_of(lua_State *L, struct transfer *transfer, int index) {
-    struct code *code = code_push_owner(L, transfer, index);
-    lua_pop(L, 1);
-    return code;
+    const void *prototype = layout_prototype(lua_topointer(L, index));
+    struct recent_code *recent =
+        &transfer->recent_codes[((uintptr_t)prototype * 0x9E3779B97F4A7C15U >> 32) % RECENT_CODES];
+    return likely(recent->prototype == prototype && recent->code) ? recent->code
+                                                                  : code_find(L, transfer, index, recent);
 }
 
 /* Pushes a new closure whose upvalues are nil. Raises. */

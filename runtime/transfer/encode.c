@@ -305,12 +305,14 @@ static bool write_table_body(struct encoder *encoder, int table) {
 }
 
 /* Notes the globals that the code reads through this upvalue, whose value is at `environment`. */
-static void want_globals(struct encoder *encoder, const struct code *code, int upvalue, int environment) {
+static void want_globals(struct encoder *encoder, int closure, int upvalue, int environment) {
     lua_State *L = encoder->L;
     int wanted = encoder->base + SLOT_WANTED, name = environment + 1;
-    const struct upvalue_read *read = (const void *)code->reads.data;
-    for (size_t count = code->reads.size / sizeof *read; count > 0;
-         count--, read++, lua_settop(L, environment)) {
+    for (size_t offset = 0;; offset += sizeof(struct upvalue_read), lua_settop(L, environment)) {
+        const struct code *code =
+            code_of(L, encoder->transfer, closure); /* anew: the collector may have run */
+        if (offset == code->reads.size) return;
+        const struct upvalue_read *read = (const void *)(code->reads.data + offset);
         if (read->upvalue != upvalue) continue;
         lua_pushlstring(L, read->name, read->size);
         if (!lua_isnil(L, wanted) && raw_lookup(L, wanted, name) != LUA_TNIL) continue;
@@ -326,13 +328,13 @@ static void want_globals(struct encoder *encoder, const struct code *code, int u
     }
 }
 
-static bool write_upvalue(struct encoder *encoder, const struct code *code, int closure, int upvalue) {
+static bool write_upvalue(struct encoder *encoder, int closure, int upvalue) {
     lua_State *L = encoder->L;
     int value = lua_gettop(L) + 1;
     bool is_env = is_environment(lua_getupvalue(L, closure, upvalue));
     enum environment_kind kind = is_env ? environment_kind(L, encoder->transfer, value) : ENVIRONMENT_SANDBOX;
     if (kind != ENVIRONMENT_SANDBOX || lua_topointer(L, value) == encoder->transfer->globals)
-        want_globals(encoder, code, upvalue, value);
+        want_globals(encoder, closure, upvalue, value);
     struct sighting *sighting = seen_meet(L, &encoder->seen, lua_upvalueid(L, closure, upvalue));
     if (sighting->number) {
         write_tag(encoder, TAG_JOINED);
@@ -347,9 +349,9 @@ static bool write_upvalue(struct encoder *encoder, const struct code *code, int 
 
 static bool write_closure_body(struct encoder *encoder, int closure) {
     lua_State *L = encoder->L;
-    const struct code *code = code_push_owner(L, encoder->transfer, closure);
-    for (int i = 1; i <= code->upvalue_count; i++, lua_settop(L, closure + 1))
-        if (!write_upvalue(encoder, code, closure, i)) return false;
+    for (int i = 1, count = code_of(L, encoder->transfer, closure)->upvalue_count; i <= count;
+         i++, lua_settop(L, closure))
+        if (!write_upvalue(encoder, closure, i)) return false;
     return true;
 }
 

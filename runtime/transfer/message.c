@@ -78,12 +78,6 @@ void message_clear(struct message *message) {
     clearing.depth--;
 }
 
-void counted_release(void *object) {
-    struct counted *counted = object;
-    if (counted && atomic_fetch_sub_explicit(&counted->references, 1, memory_order_acq_rel) == 1)
-        counted->destroy(object);
-}
-
 void *counted_new(size_t size, void (*destroy)(void *object)) {
     struct counted *counted = calloc(1, size);
     if (counted) *counted = (struct counted){1, destroy};

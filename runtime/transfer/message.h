@@ -72,7 +72,24 @@ static inline void *counted_retain(void *object) {
 }
 
 /* Accepts NULL. */
-void counted_release(void *object);
+static inline void counted_release(void *object) {
+    struct counted *counted = object;
+    if (counted && unlikely(atomic_fetch_sub_explicit(&counted->references, 1, memory_order_acq_rel) == 1))
+        counted->destroy(object);
+}
+/* As message_clear, for a message that is not used again. Most are in their storage, with some code. */
+static inline void message_dispose(struct message *message) {
+    if (unlikely(message_is_heavy(message))) {
+        message_clear(message);
+        return;
+    }
+    struct reference reference = {.previous_end = message->references_end};
+    while (reference.previous_end) {
+        memcpy(&reference, message->data + reference.previous_end - sizeof reference, sizeof reference);
+        counted_release(reference.object);
+    }
+}
+
 /* Zeroed, with one reference. `destroy` frees it. */
 void *counted_new(size_t size, void (*destroy)(void *object));
 

@@ -54,18 +54,19 @@ void set_finalizer(lua_State *L, lua_CFunction finalizer) {
 }
 
 static int l_release_owner(lua_State *L) {
-    void **owner = lua_touserdata(L, 1);
-    counted_release(*owner);
-    *owner = NULL;
+    struct owner *owner = lua_touserdata(L, 1);
+    if (owner->mirror && *owner->mirror == owner->object) *owner->mirror = NULL;
+    counted_release(owner->object);
+    owner->object = NULL;
     return 0;
 }
 
 void **push_owner(lua_State *L) {
-    void **owner = lua_newuserdatauv(L, sizeof *owner, 1);
-    *owner = NULL;
+    struct owner *owner = lua_newuserdatauv(L, sizeof *owner, 1);
+    *owner = (struct owner){0};
     lua_rawgetp(L, LUA_REGISTRYINDEX, &owner_key);
     lua_setmetatable(L, -2);
-    return owner;
+    return &owner->object;
 }
 
 _Noreturn void raise_no_memory(lua_State *L) {

@@ -7,12 +7,20 @@
 
 #include "transfer/message.h"
 
+enum { RECENT_CODES = 16 };
+
+struct recent_code {
+    void *code; /* NULL once its owner is finalized, which is before the prototype can be freed */
+    const void *prototype;
+};
+
 /* What one Lua state remembers for encoding and decoding. It lives as long as the state. Each int is the
  * registry slot of a table. */
 struct transfer {
     const void *globals;
-    int codes, code_anchors; /* code.c: what has been dumped */
-    int factories;           /* code.c: what has been loaded */
+    struct recent_code recent_codes[RECENT_CODES]; /* code.c: in front of `codes` */
+    int codes, code_anchors;                       /* code.c: what has been dumped */
+    int factories;                                 /* code.c: what has been loaded */
     size_t factory_bytes;
     int names, scanned, sources, loaded; /* names.c */
     int loaders;                         /* module name -> its preload function, where a stub stands in */
@@ -146,6 +154,11 @@ int register_table(lua_State *L, const char *mode);
 void set_finalizer(lua_State *L, lua_CFunction finalizer);
 /* Pushes a userdata that will release the counted object put in it. No task can observe that finalizer. */
 void **push_owner(lua_State *L);
+
+struct owner {
+    void *object;
+    void **mirror; /* optional: cleared with `object`, if it still holds that */
+};
 _Noreturn void raise_no_memory(lua_State *L);
 
 #endif
