@@ -86,6 +86,17 @@ describe("a channel", function()
     same({ true, "second" }, { channel:receive(0) })
   end)
 
+  it("raises for a value that it cannot rebuild, and goes on to the next", function()
+    local pool <close>, channel = luapool.single(), luapool.channel()
+    pool:submit(function()
+      _G.SCRATCH = io.tmpfile()
+      channel:send(load "return SCRATCH")
+      channel:send "next"
+    end):get()
+    raises(function() channel:receive() end, "global 'SCRATCH' is a userdata")
+    same({ true, "next" }, { channel:receive() })
+  end)
+
   it("of capacity 0 holds a sender until a receiver comes, and the reverse", function()
     local pool <close>, channel = luapool.single(), luapool.channel(0)
     local sender = block(pool, 1, channel, "send", "there")[1]

@@ -122,6 +122,11 @@ describe("what goes by name is the worker's own:", function()
     assert.is_nil(run(function(name) return _G[name] end, "COMPUTED"))
   end)
 
+  it("Penlight loads its modules on demand if init requires it", function()
+    local prepared <close> = luapool.single { init = function() require "pl" end }
+    assert.equal("a", prepared:submit(load "return stringx.strip ' a '"):get())
+  end)
+
   it("a module that the worker cannot load fails the task, naming it", function()
     local folder <close> = support.folder()
     local before = package.path
