@@ -1,6 +1,6 @@
 std = "lua54"
 max_line_length = 120
-exclude_files = { "build" }
+exclude_files = { "build", ".tools" }
 
 files["spec"] = { std = "+busted" }
 

@@ -14,6 +14,9 @@ endif
 LUA_LIBS ?= $(shell sh scripts/find-lua libs)
 SYSTEM_LIBS := -pthread -lm -ldl
 
+# Where scripts/setup keeps the tools that it does not install system-wide.
+export PATH := $(PATH):$(CURDIR)/.tools/bin
+
 # SANITIZE=thread or SANITIZE=address builds, and tests, in a folder of its own.
 BUILD ?= build$(if $(SANITIZE),/$(SANITIZE))
 SANITIZER_FLAGS_thread := -fsanitize=thread
@@ -29,7 +32,7 @@ CODE_FLAGS = -fPIC -fvisibility=hidden $(OPTIMIZE) $(SANITIZER_FLAGS_$(SANITIZE)
 ALL_CFLAGS = -std=c11 -D_GNU_SOURCE -Wall -Wextra -pthread -Iruntime -Iruntime/include -Ibindings \
 	$(LUA_CFLAGS) $(CODE_FLAGS) $(CPPFLAGS) $(CFLAGS)
 
-.PHONY: all module libraries command test clean lua-headers
+.PHONY: all module libraries command test test-programs clean lua-headers
 .DELETE_ON_ERROR:
 all: module libraries command
 module: $(BUILD)/luapool.so
@@ -95,10 +98,13 @@ $(BUILD)/lua: Makefile $(if $(SANITIZE),$(BUILD)/forget_preload.so)
 
 -include $(wildcard make/*.mk)
 
+test-programs: all $(BUILD)/lua $(TEST_PROGRAMS)
+
 # SPEC names the files or folders to run, and may hold other arguments for busted.
-test: all $(BUILD)/lua $(TEST_PROGRAMS)
+test: test-programs
 	@command -v busted >/dev/null || { echo "The specs need busted: see scripts/setup test" >&2; exit 1; }
-	LUAPOOL_BUILD="$$(cd $(BUILD) && pwd)" LUAPOOL_SANITIZE='$(SANITIZE)' $(BUILD)/lua "$$(command -v busted)" $(SPEC)
+	LUAPOOL_BUILD="$$(cd $(BUILD) && pwd)" LUAPOOL_SANITIZE='$(SANITIZE)' \
+		LUAPOOL_CC='$(CC) $(LUA_CFLAGS)' $(BUILD)/lua "$$(command -v busted)" $(SPEC)
 
 clean:
 	rm -rf $(BUILD)
