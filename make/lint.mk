@@ -24,7 +24,7 @@ lint-lua:
 
 lint-types:
 	lua-language-server --check=lua --checklevel=Warning --configpath="$$(pwd)/.luarc.json" \
-		--logpath=$(BUILD)/types/log --metapath=$(BUILD)/types/meta
+		--logpath="$(abspath $(BUILD))/types/log" --metapath="$(abspath $(BUILD))/types/meta"
 
 lint-gcc:
 	+$(call STRICT,gcc,g++)

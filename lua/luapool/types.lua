@@ -221,7 +221,7 @@ function Pool:invoke_any(fns, timeout) end
 ---@overload fun(self: luapool.Pool, fn: luapool.Callable, list: table|userdata, options?: luapool.MapOptions): any[]
 function Pool:map(fn, list, options) end
 
----As `map`, for `for index, result in ...`. It reads only a little ahead of the loop; leaving the loop cancels the rest.
+---As `map`, for `for index, result in ...`. It reads only a little ahead; leaving the loop cancels the rest.
 ---@param fn luapool.Callable|fun(item: any, index: integer): any
 ---@param source any[]|fun(): any A list, or an iterator that ends with nil.
 ---@param options? luapool.ImapOptions
