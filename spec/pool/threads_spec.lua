@@ -41,9 +41,26 @@ describe("a worker's thread", function()
   end)
 
   it("meets Lua's limit on nested C calls before the end of the smallest stack", function()
-    local pool <close> = luapool.single { stack_size = 16384 }
-    local function nest() return (("x"):gsub(".", nest)) end
-    support.raises(function() pool:submit(nest):get() end, "stack overflow")
+    local _, stdout = pools.script [[
+      local function nest() return (("x"):gsub(".", nest)) end
+      print(pools.failure(luapool.single({ stack_size = 16384 }):submit(nest)).message)
+    ]]
+    assert.matches("stack overflow", stdout)
+  end)
+
+  it("has stack enough for tasks that wait on their own pool from deep in C calls", function()
+    local _, stdout = pools.script [[
+      local pool <close> = luapool.single { stack_size = 1 << 20 }
+      local function task(level)
+        local function nest(depth)
+          if depth > 0 then return (("x"):gsub(".", function() return nest(depth - 1) end)) end
+          return level == 0 and "bottom" or pool:submit(task, level - 1):get()
+        end
+        return nest(150)
+      end
+      io.write(pool:submit(task, 20):get())
+    ]]
+    assert.equal("bottom", stdout)
   end)
 
   it("ends with the pool", function()
