@@ -45,6 +45,7 @@ describe("a module first required in a task", function()
       plugin_b = "table.insert(require 'registry', 'b')",
       space_a = "App = App or {} App.a = 'a'",
       space_b = "App = App or {} App.b = 'b'",
+      spaces = "require 'space_a' require 'space_b'",
       defaults = "LEVEL = LEVEL or 'info'",
     }
   end)
@@ -216,6 +217,13 @@ describe("a module first required in a task", function()
     it("adds to the same global namespace", function()
       expect({ { a = "a", b = "b" }, { b = "b" } }, {
         function() return require "space_a" and require "space_b" and _G.App end,
+        function() return require "space_b" and _G.App end,
+      })
+    end)
+
+    it("has the same effects alone as when another module first required it", function()
+      expect({ { a = "a", b = "b" }, { b = "b" } }, {
+        function() return require "spaces" and _G.App end,
         function() return require "space_b" and _G.App end,
       })
     end)
