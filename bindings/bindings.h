@@ -96,7 +96,7 @@ static inline struct wait check_wait(lua_State *L, struct context *context, int 
     return (struct wait){forever ? NANOS_NEVER : deadline_after(check_seconds(L, index)),
                          context->site->state ? NULL : hook_is_pending, context->main};
 }
-/* Raises for any status but these: LUAPOOL_OK, TIMEOUT, FULL and CLOSED give false, and an
+/* Raises for any status but these: LUAPOOL_OK, TIMEOUT and the three refusals give false, and an
  * interruption that came to nothing gives true, to try again. */
 bool should_retry_slowly(lua_State *L, struct context *context, luapool_status status);
 static inline bool should_retry(lua_State *L, struct context *context, luapool_status status) {
@@ -146,8 +146,13 @@ void push_error(lua_State *L, luapool_future *job);
 void tenancy_add(lua_State *L, struct context *context, luapool_pool *pool);
 /* Pushes the inbox for the pool's callbacks. Raises, naming `call`, unless the pool is this state's. */
 struct inbox *tenancy_push_inbox(lua_State *L, struct context *context, luapool_pool *pool, const char *call);
-/* Runs the callbacks that are ready; with `all`, until none is. Returns their number. */
-lua_Integer tenancy_poll(lua_State *L, struct context *context, luapool_pool *pool, bool all);
+enum polling {
+    POLL_READY,     /* those that are ready now */
+    POLL_ALL,       /* until none is */
+    POLL_ALL_QUIET, /* the same, and their errors are reported instead of raised */
+};
+/* Runs callbacks, and returns their number. */
+lua_Integer tenancy_poll(lua_State *L, struct context *context, luapool_pool *pool, enum polling polling);
 bool tenancy_is_owner(const struct context *context, const luapool_pool *pool);
 void tenancies_sweep(lua_State *L, struct context *context);
 void tenancies_close(lua_State *L, struct context *context);

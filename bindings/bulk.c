@@ -12,6 +12,7 @@ struct batch {
     struct environment *environment;
     struct code *code;
     luapool_task_options options;
+    double start; /* a delay puts off the whole call, once */
 };
 
 static int l_release_batch(lua_State *L) {
@@ -42,7 +43,7 @@ static int l_batch(lua_State *L) {
     luapool_task_options options;
     check_bulk_options(L, 3, &options, lua_toboolean(L, 4));
     struct batch *batch = lua_newuserdatauv(L, sizeof *batch, 2);
-    *batch = (struct batch){.options = options};
+    *batch = (struct batch){.options = options, .start = luapool_now() + options.delay};
     if (luaL_newmetatable(L, BATCH_TYPE)) {
         lua_pushcfunction(L, l_release_batch);
         lua_setfield(L, -2, "__gc");
@@ -64,7 +65,8 @@ static int l_batch(lua_State *L) {
  * fewer items than `count`, and may finish fewer than it took. */
 static int l_submit_chunk(lua_State *L) {
     struct context *context = context_of(L);
-    const struct batch *batch = luaL_checkudata(L, 1, BATCH_TYPE);
+    struct batch *batch = luaL_checkudata(L, 1, BATCH_TYPE);
+    if (batch->options.delay > 0) batch->options.delay = batch->start - luapool_now();
     lua_Integer position = luaL_checkinteger(L, 3), count = luaL_checkinteger(L, 5);
     double budget = luaL_optnumber(L, 6, 0);
     luaL_argcheck(L, batch->function, 1, "released");
@@ -107,7 +109,7 @@ static int l_collect(lua_State *L) {
     luaL_argcheck(L, job->chunk && task_settled(&job->task), 1, "not a settled chunk");
     luaL_checktype(L, 2, LUA_TTABLE);
     lua_Integer position = luaL_checkinteger(L, 3), done = peek(&job->chunk->done);
-    bool finished = task_reason(&job->task) == REASON_NONE; /* else its runner may still be writing */
+    bool finished = task_word(&job->task) & TASK_STOPPED; /* else its runner may still be writing */
     struct decoding decoding = {.next = finished ? job->results.data : NULL};
     for (lua_Integer i = 0; finished && i < done; i++) {
         transfer_decode(L, context->site->transfer, &decoding);
@@ -123,8 +125,8 @@ static int l_collect(lua_State *L) {
     return 4;
 }
 
-const luaL_Reg bulk_core[] = {{"batch", l_batch},
-                              {"release_batch", l_release_batch},
-                              {"submit_chunk", l_submit_chunk},
-                              {"collect", l_collect},
-                              {NULL, NULL}};
+static int l_is_share(lua_State *L) { return lua_pushboolean(L, handle_test(L, KIND_SHARE, 1) != NULL), 1; }
+
+const luaL_Reg bulk_core[] = {
+    {"is_share", l_is_share},         {"batch", l_batch},     {"release_batch", l_release_batch},
+    {"submit_chunk", l_submit_chunk}, {"collect", l_collect}, {NULL, NULL}};

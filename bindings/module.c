@@ -90,6 +90,7 @@ static void build_module(lua_State *L, struct context *context) {
                                          {NULL, NULL}};
     static const luaL_Reg core[] = {{"now", l_now},
                                     {"error", l_error},
+                                    {"cancelled", l_cancelled},
                                     {"census", l_census},
                                     {"stderr_is_terminal", l_stderr_is_terminal},
                                     {NULL, NULL}};

@@ -5,8 +5,6 @@
 
 enum { LONGEST_COMPARED = 31 };
 
-#define SIZING_NAMES "core", "max", "keep_alive", "core_timeout", "queue", "on_full"
-
 /* ---- Suggestions ---- */
 
 /* Edits between two words; swapping neighbours is one. */
@@ -171,20 +169,24 @@ static bool read_sizing_values(lua_State *L, int table, luapool_sizing *sizing) 
     return custom;
 }
 
+static const char *const sizing_names[] = {"core",  "max",     "keep_alive", "core_timeout",
+                                           "queue", "on_full", NULL};
+static const char *const constant_names[] = {
+    "name",       "queue_bytes", "grow",         "init",      "reset",      "keep", "before", "after",
+    "terminated", "time_limit",  "memory_limit", "max_tasks", "stack_size", "nice", NULL};
+
 bool read_sizing(lua_State *L, int table, luapool_sizing *sizing) {
-    static const char *const names[] = {SIZING_NAMES, NULL};
-    check_option_names(L, table, names, NULL);
+    for (const char *const *name = constant_names; *name; name++, lua_pop(L, 1))
+        if (lua_getfield(L, table, *name) != LUA_TNIL)
+            luaL_error(L, "option '%s' cannot be changed on a live pool", *name);
+    check_option_names(L, table, sizing_names, NULL);
     return read_sizing_values(L, table, sizing);
 }
 
 bool read_pool_options(lua_State *L, int table, luapool_options *options) {
-    static const char *const names[] = {SIZING_NAMES, "name",       "queue_bytes", "grow",
-                                        "init",       "reset",      "keep",        "before",
-                                        "after",      "terminated", "time_limit",  "memory_limit",
-                                        "max_tasks",  "stack_size", "nice",        NULL};
     static const char *const grows[] = {"when_full", "eager", NULL};
     static const char *const resets[] = {"rollback", "fresh", "none", NULL};
-    check_option_names(L, table, names, NULL);
+    check_option_names(L, table, sizing_names, constant_names);
     options->name = option_text(L, table, "name");
     options->queue_bytes = option_integer(L, table, "queue_bytes", 1, options->queue_bytes);
     options->grow = option_choice(L, table, "grow", grows, options->grow);

@@ -174,7 +174,8 @@ static int close_pool(lua_State *L, bool after_error) {
         return lua_error(L);
     }
     context->interrupted = after_error && was_interrupted;
-    if (tenancy_is_owner(context, pool)) tenancy_poll(L, context, pool, true);
+    if (tenancy_is_owner(context, pool))
+        tenancy_poll(L, context, pool, after_error ? POLL_ALL_QUIET : POLL_ALL);
     return 0;
 }
 
@@ -244,7 +245,7 @@ static int l_fd(lua_State *L) {
 }
 
 static int l_poll(lua_State *L) {
-    return lua_pushinteger(L, tenancy_poll(L, context_of(L), self(L), false)), 1;
+    return lua_pushinteger(L, tenancy_poll(L, context_of(L), self(L), POLL_READY)), 1;
 }
 
 /* ---- The class ---- */

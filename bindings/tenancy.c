@@ -71,7 +71,7 @@ struct inbox *tenancy_push_inbox(lua_State *L, struct context *context, luapool_
 }
 
 /* A callback's error must not lose the others: the first is raised once they have run, the rest reported. */
-lua_Integer tenancy_poll(lua_State *L, struct context *context, luapool_pool *pool, bool all) {
+lua_Integer tenancy_poll(lua_State *L, struct context *context, luapool_pool *pool, enum polling polling) {
     luaL_checkstack(L, LUA_MINSTACK, NULL);
     struct inbox *inbox = tenancy_push_inbox(L, context, pool, "poll");
     int tenancy = lua_gettop(L), error = tenancy + 1, future = error + 2;
@@ -88,14 +88,14 @@ lua_Integer tenancy_poll(lua_State *L, struct context *context, luapool_pool *po
             luapool_future_release(*handle);
             *handle = NULL;
         }
-        if (status != LUA_OK && (failed || context->closing))
+        if (status != LUA_OK && (failed || polling == POLL_ALL_QUIET))
             report(&pool->config.host, "%s: a callback failed: %s", luapool_pool_name(pool),
                    luaL_tolstring(L, -1, NULL));
-        if (status != LUA_OK && !failed && !context->closing) {
+        if (status != LUA_OK && !failed && polling != POLL_ALL_QUIET) {
             failed = true;
             lua_replace(L, error);
         }
-        if (++ran == ready && all) ready += (lua_Integer)inbox_ready(inbox);
+        if (++ran == ready && polling != POLL_READY) ready += (lua_Integer)inbox_ready(inbox);
     }
     if (failed) lua_error(L);
     lua_settop(L, tenancy - 1);
@@ -122,7 +122,7 @@ static void finish_pool(const struct context *context, luapool_pool *pool) {
 }
 
 static int l_poll_all(lua_State *L) {
-    return tenancy_poll(L, lua_touserdata(L, 1), lua_touserdata(L, 2), true), 0;
+    return tenancy_poll(L, lua_touserdata(L, 1), lua_touserdata(L, 2), POLL_ALL_QUIET), 0;
 }
 
 static int compare_newest_first(const void *first, const void *second) {

@@ -33,7 +33,9 @@ static void raise_interruption(lua_State *L, struct context *context) {
 }
 
 bool should_retry_slowly(lua_State *L, struct context *context, luapool_status status) {
-    if (status == LUAPOOL_TIMEOUT || status == LUAPOOL_CLOSED || status == LUAPOOL_FULL) return false;
+    if (status == LUAPOOL_TIMEOUT || status == LUAPOOL_CLOSED || status == LUAPOOL_FULL ||
+        status == LUAPOOL_NO_THREAD)
+        return false;
     if (status == LUAPOOL_NO_MEMORY) raise_no_memory(L);
     if (status != LUAPOOL_INTERRUPTED) luaL_error(L, "%s", luapool_status_message(status));
     raise_interruption(L, context);

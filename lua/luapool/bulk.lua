@@ -8,6 +8,7 @@ local checks = core.import("checks")
 local bulk = {}
 
 local CHUNK_SECONDS, CHUNK_BUDGET = 0.004, 0.016
+local STOP_PATIENCE = 0.5
 local LARGEST_CHUNK = { map = 16384, imap = 1024 }
 local SETUP_SHARE = 8 -- a chunk lasts at least this many times the copying of its function
 
@@ -27,6 +28,7 @@ local SETUP_SHARE = 8 -- a chunk lasts at least this many times the copying of i
 ---@field total? integer Known for a list.
 ---@field read integer How many items have been taken from the source.
 ---@field exhausted boolean
+---@field source_failure? [any]
 ---@field returned luapool.Span[] Taken from the source, and still to be sent.
 ---@field flying table<luapool.Span, luapool.Future>
 ---@field flying_count integer
@@ -40,23 +42,32 @@ local Stream = { __metatable = false }
 Stream.__index = Stream
 
 ---@param call "map"|"imap"
+---@param list any
+---@return integer
+local function length_of(call, list)
+  if type(list) ~= "table" and not core.is_share(list) then
+    checks.fail("%s needs a list%s, not a %s", call, call == "imap" and " or an iterator function" or "", type(list))
+  end
+  if getmetatable(list) and type(list) == "table" then return #list end
+  if math.type(list.n) == "integer" and list.n >= #list then return list.n end -- as table.pack gives it
+  if #list == 0 and pairs(list)(list) ~= nil then
+    checks.fail("%s needs a list, but the table has only other keys", call)
+  end
+  return #list
+end
+
+---@param call "map"|"imap"
 ---@param pool luapool.Pool
 ---@param fn any
 ---@param source any
 ---@param options any
 ---@return luapool.Stream
 local function open(call, pool, fn, source, options)
-  local lazy, kind = call == "imap", type(source)
+  local lazy = call == "imap"
   if not core.is_callable(fn) then checks.fail("%s needs a function first, not a %s", call, type(fn)) end
-  if kind ~= "table" and kind ~= "userdata" and not (lazy and kind == "function") then
-    checks.fail("%s needs a list%s, not a %s", call, lazy and " or an iterator function" or "", kind)
-  end
+  local total = not (lazy and core.is_callable(source)) and length_of(call, source) or nil
   if options == nil then options = {} end
   if type(options) ~= "table" then checks.fail("the options must be a table, not a %s", type(options)) end
-  local total = kind ~= "function" and #source or nil
-  if total == 0 and kind == "table" and next(source) ~= nil and next(source) ~= "n" and not getmetatable(source) then
-    checks.fail("%s needs a list, but the table has only other keys", call)
-  end
   local made, batch = pcall(core.batch, pool, fn, options, lazy)
   if not made then checks.fail("%s", batch) end
   local stream = setmetatable({
@@ -88,20 +99,25 @@ function Stream:__close()
   if self.finish_bar then self.finish_bar() end
 end
 
----A slow iterator gets a short chunk, so that its first items do not wait for the later ones.
+---A slow iterator gets a short chunk, so that its first items do not wait for the later ones. Its error
+---waits for the results of the items that came before it.
 ---@return table items
 ---@return integer count
 function Stream:read_iterator()
   local items, count, source, start = {}, 0, self.source, core.now()
-  while count < self.size do
-    local item = source()
-    if item == nil then
-      self.exhausted = true
-      break
+  local ok, err = pcall(function()
+    while count < self.size do
+      local item = source()
+      self.exhausted = item == nil
+      if item == nil then break end
+      count = count + 1
+      items[count] = item
+      if self.largest and (count < 8 or count % 32 == 0) and core.now() - start > CHUNK_SECONDS then break end
     end
-    count = count + 1
-    items[count] = item
-    if self.largest and (count < 8 or count % 32 == 0) and core.now() - start > CHUNK_SECONDS then break end
+  end)
+  if not ok then
+    if core.cancelled() or (type(err) == "string" and err:find("interrupted!$")) then error(err, 0) end
+    self.exhausted, self.source_failure = true, { err }
   end
   return items, count
 end
@@ -138,8 +154,10 @@ function Stream:fill(room)
     local span = table.remove(self.returned)
     if not span and room > 0 and not self.exhausted then span, room = self:read_span(), room - 1 end
     if not span then return end
-    local future, count = core.submit_chunk(self.batch, span.items, span.position, span.index,
+    local sent, future, count = pcall(core.submit_chunk, self.batch, span.items, span.position, span.index,
       math.min(span.count, self.size), self.largest and CHUNK_BUDGET)
+    if not sent and type(future) == "string" then checks.fail("%s", future) end
+    if not sent then error(future) end
     self.flying[span], self.flying_count = future, self.flying_count + 1
     self:cut(span, count)
     self.inbox:add(future, span)
@@ -168,6 +186,8 @@ function Stream:take(results)
   if not future then return nil end
   self.flying[span], self.flying_count = nil, self.flying_count - 1
   span.results = results or {}
+  -- imap gives the results that came before a time limit, and those can be read once the worker has let go.
+  if not results and span.count > 1 and future:status() == "expired" then future:stopped(STOP_PATIENCE) end
   local count, seconds, first, err = core.collect(future, span.results, results and span.index or 1)
   self.done = self.done + count
   if err then
@@ -245,6 +265,7 @@ function bulk.imap(pool, fn, source, options)
     while at == count do
       if span and span.error then error(span.error) end
       span = next_span()
+      if not span and stream.source_failure then error(stream.source_failure[1], 0) end
       if not span then return nil end
       results, at, count, before = span.results, 0, span.count, span.index - 1
     end

@@ -133,6 +133,15 @@ function combinators.await(future)
   core.check_owner(future, "await")
   if not coroutine.isyieldable() then checks.fail("await must be called in a coroutine; elsewhere use get") end
   if future:wait(0) then return future:get() end
+  local cqueues = package.loaded.cqueues
+  if cqueues and select(2, cqueues.running()) then -- only its controller may resume this coroutine
+    local settled = require("cqueues.condition").new()
+    future:on_done(function() settled:signal() end)
+    repeat
+      settled:wait()
+    until future:wait(0)
+    return future:get()
+  end
   local waiter, waiting = coroutine.running(), true
   future:on_done(function()
     if not waiting or coroutine.status(waiter) ~= "suspended" then return end

@@ -142,8 +142,8 @@ static luapool_status refuse(struct pool *pool, struct task *task, luapool_statu
             break;
     }
     bool rejected = status == LUAPOOL_FULL || status == LUAPOOL_CLOSED;
-    pool->submitted += rejected || status == LUAPOOL_OK;
-    if (rejected && (policy == LUAPOOL_ABORT || policy == LUAPOOL_BLOCK)) {
+    pool->submitted += rejected || status == LUAPOOL_OK || status == LUAPOOL_NO_THREAD;
+    if (status == LUAPOOL_NO_THREAD || (rejected && (policy == LUAPOOL_ABORT || policy == LUAPOOL_BLOCK))) {
         pool->tally.settled[LUAPOOL_REJECTED]++;
     } else if (rejected) {
         pool_drop_locked(pool, task, LUAPOOL_REJECTED,

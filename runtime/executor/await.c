@@ -1,15 +1,42 @@
 /* Waiting for one task, without deadlock when the waiter is a task of the same pool. */
+#include <stdlib.h>
+
 #include "executor/pool.h"
 
 /* Past this many guests on one stack, the next gets a thread. */
 enum { GUESTS_PER_THREAD = 16 };
 
-/* The unsettled task at the start of the chain that `task` waits for. */
-static struct task *first_needed(struct task *task) {
-    while (task->schedule && !list_empty(&task->schedule->held) && task->schedule->parent &&
-           !task_settled(task->schedule->parent))
-        task = task->schedule->parent;
-    return task;
+/* The unsettled parent that `task` waits for, or NULL. Under pool->lock. */
+static struct task *awaited_parent(const struct task *task) {
+    struct task *parent =
+        task->schedule && !list_empty(&task->schedule->held) ? task->schedule->parent : NULL;
+    return parent && !task_settled(parent) ? parent : NULL;
+}
+
+/* References to the ancestors that a task waits for, so that a long chain is walked only once. */
+struct ancestors {
+    struct task **tasks; /* the eldest last */
+    size_t count;
+};
+
+static struct ancestors find_ancestors(struct task *task) {
+    struct ancestors ancestors = {0};
+    size_t count = 0;
+    if (!task->schedule) return ancestors;
+    lock_acquire(&task->pool->lock);
+    for (const struct task *link = task; (link = awaited_parent(link));) count++;
+    ancestors.tasks = count ? malloc(count * sizeof(struct task *)) : NULL;
+    for (struct task *link = task;
+         ancestors.tasks && ancestors.count < count && (link = awaited_parent(link));)
+        task_retain(ancestors.tasks[ancestors.count++] = link);
+    lock_release(&task->pool->lock);
+    return ancestors;
+}
+
+static struct task *eldest_unsettled(struct ancestors *ancestors, struct task *task) {
+    while (ancestors->count > 0 && task_settled(ancestors->tasks[ancestors->count - 1]))
+        task_release(ancestors->tasks[--ancestors->count]);
+    return ancestors->count > 0 ? ancestors->tasks[ancestors->count - 1] : task;
 }
 
 luapool_status task_help(struct task *task, const struct wait *wait, bool *helped) {
@@ -19,7 +46,7 @@ luapool_status task_help(struct task *task, const struct wait *wait, bool *helpe
     if (!relative || wait->deadline == 0 || task_status(task) != LUAPOOL_QUEUED) return LUAPOOL_OK;
     if (runner_must_stop(waiter)) return LUAPOOL_INTERRUPTED;
     lock_acquire(&pool->lock);
-    task = first_needed(task);
+    for (struct task *parent; (parent = awaited_parent(task));) task = parent;
     bool held = task->schedule && !list_empty(&task->schedule->held);
     bool needed = !held && pool_occupants_locked(pool) > pool->workers;
     bool too_deep = needed && waiter->depth >= RUNNER_MAX_DEPTH;
@@ -54,27 +81,45 @@ static bool is_over(const struct task *task, bool until_stopped) {
     return until_stopped ? word & TASK_STOPPED : word_settled(word);
 }
 
+static bool spin_until_over(const struct task *task, bool until_stopped) {
+    for (struct spin spin = {0}; !is_over(task, until_stopped);)
+        if (!spin_again(&spin)) return false;
+    return spin_won();
+}
+
+/* Until the task is over, or else `until`. */
+static luapool_status park_for(struct task *task, bool until_stopped, const struct wait *wait, nanos until) {
+    struct waiter waiter = {{.notify = wake_waiter, .until_stopped = until_stopped}, &this_thread};
+    if (spin_until_over(task, until_stopped) || !task_listen(task, &waiter.listener)) return LUAPOOL_OK;
+    worker_end_nap(task->pool);
+    luapool_status status;
+    do status = wait_park(wait, until);
+    while (status == LUAPOOL_OK && until == NANOS_NEVER && !is_over(task, until_stopped));
+    task_unlisten(task, &waiter.listener);
+    return status;
+}
+
+static luapool_status await_own(struct task *task, bool until_stopped, const struct wait *wait) {
+    struct ancestors ancestors = find_ancestors(task);
+    luapool_status status = LUAPOOL_OK;
+    while (status == LUAPOOL_OK && !is_over(task, until_stopped)) {
+        struct task *needed = eldest_unsettled(&ancestors, task);
+        bool helped;
+        status = task_help(needed, wait, &helped);
+        if (status == LUAPOOL_OK)
+            status = park_for(needed, until_stopped && needed == task, wait,
+                              task_status(task) == LUAPOOL_QUEUED ? os_now() + HELP_EVERY : NANOS_NEVER);
+    }
+    while (ancestors.count > 0) task_release(ancestors.tasks[--ancestors.count]);
+    free((void *)ancestors.tasks);
+    return status;
+}
+
 luapool_status task_await(struct task *task, bool until_stopped, const struct wait *wait) {
     if (is_over(task, until_stopped)) return LUAPOOL_OK;
-    struct pool *pool = task->pool;
-    if (pool_forked(pool)) return LUAPOOL_FORKED;
+    if (pool_forked(task->pool)) return LUAPOOL_FORKED;
     if (wait->deadline == 0) return LUAPOOL_TIMEOUT;
-    bool own_pool = runner_in(pool) != NULL, helped = false;
-    luapool_status status = own_pool ? task_help(task, wait, &helped) : LUAPOOL_OK;
-    for (struct spin spin = {0}; status == LUAPOOL_OK;) {
-        if (is_over(task, until_stopped)) return spin_won(), LUAPOOL_OK;
-        if (!spin_again(&spin)) break;
-    }
-    struct waiter waiter = {{.notify = wake_waiter, .until_stopped = until_stopped}, &this_thread};
-    if (status != LUAPOOL_OK || !task_listen(task, &waiter.listener)) return status;
-    worker_end_nap(pool);
-    while (status == LUAPOOL_OK && !is_over(task, until_stopped)) {
-        bool may_need_help = own_pool && task_status(task) == LUAPOOL_QUEUED;
-        helped = false;
-        if (may_need_help) status = task_help(task, wait, &helped);
-        if (status == LUAPOOL_OK && !helped)
-            status = wait_park(wait, may_need_help ? os_now() + HELP_EVERY : NANOS_NEVER);
-    }
-    task_unlisten(task, &waiter.listener);
+    luapool_status status = runner_in(task->pool) ? await_own(task, until_stopped, wait)
+                                                  : park_for(task, until_stopped, wait, NANOS_NEVER);
     return status == LUAPOOL_TIMEOUT && is_over(task, until_stopped) ? LUAPOOL_OK : status;
 }

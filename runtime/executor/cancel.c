@@ -44,6 +44,13 @@ int64_t pool_drop_queued_locked(struct pool *pool, luapool_task_status status, e
 static struct task *held_task(struct link *link) { return container_of(link, struct schedule, held)->task; }
 
 void pool_end_periodic_locked(struct pool *pool) {
+    lock_acquire(&pool->queue.take_lock);
+    struct task *due = queue_take_periodic(&pool->queue);
+    lock_release(&pool->queue.take_lock);
+    for (struct task *next; due; due = next) {
+        next = due->next_dropped;
+        pool_drop_locked(pool, due, LUAPOOL_CANCELLED, REASON_SHUTDOWN);
+    }
     list_each(link, &pool->held) {
         struct task *task = held_task(link);
         if (!task->schedule->period) continue;

@@ -127,7 +127,10 @@ luapool_status pool_configure(struct pool *pool, luapool_status (*change)(struct
     struct sizing sizing = pool->sizing;
     luapool_status status = change(&sizing, context);
     if (status == LUAPOOL_OK) {
-        if (pool->settings.eager && sizing.core < pool->sizing.core) worker_expire_idle_locked(pool);
+        if (pool->settings.eager && sizing.core < pool->sizing.core)
+            pool->dismissals = pool->workers - sizing.core;
+        if (sizing.keep_alive < pool->sizing.keep_alive || sizing.core_timeout > pool->sizing.core_timeout)
+            pool->idle_counts_from = os_now();
         pool->sizing = sizing;
         poke(&pool->surplus, pool->workers > sizing.max);
         pool_staff_locked(pool);

@@ -74,6 +74,8 @@ struct pool {
     size_t bytes_out_seen;
     int64_t submitted;
     int parked_count, largest, stuck, helpers;
+    int dismissals;              /* how many workers above core are to leave as soon as they are idle */
+    nanos idle_counts_from;      /* the time-outs were last tightened then */
     int busy_threads;            /* workers and guests that termination waits for */
     bool lenient;                /* shut down, but tasks may still submit */
     struct link runners, parked; /* `parked`: most recently idle last */
@@ -193,8 +195,7 @@ void worker_uncount_locked(struct runner *runner);
 /* After queueing a task. */
 void worker_summon_locked(struct pool *pool);
 void worker_wake_all_locked(struct pool *pool);
-/* Has workers that are idle now leave if they are above core. */
-void worker_expire_idle_locked(struct pool *pool);
+
 /* The caller is about to sleep, which frees a processor for a napping worker. */
 void worker_end_nap(struct pool *pool);
 

@@ -120,15 +120,30 @@ struct task *queue_take(struct queue *queue) {
 
 struct task *queue_oldest(struct queue *queue) {
     struct task *oldest = ring_first(queue);
+    for (uint64_t i = peek(&queue->head); i != queue->next_slot && (!oldest || oldest->blocks); i++)
+        oldest = *slot(queue, i);
+    if (oldest && oldest->blocks) oldest = NULL;
     struct rank worst = {.key = oldest ? 0 : INT64_MIN};
     for (size_t i = 1; i <= queue->ranked.count; i++) {
         struct rank *rank = queue->ranked.entries[i];
-        if (ranked_task(rank)->schedule->promised) continue;
+        if (ranked_task(rank)->schedule->promised || ranked_task(rank)->blocks) continue;
         if (rank->key < worst.key || (rank->key == worst.key && rank->order > worst.order)) continue;
         worst = *rank;
         oldest = ranked_task(rank);
     }
     return oldest;
+}
+
+struct task *queue_take_periodic(struct queue *queue) {
+    struct task *found = NULL;
+    for (size_t i = 1; i <= queue->ranked.count; i++) {
+        struct task *task = ranked_task(queue->ranked.entries[i]);
+        if (!task->schedule->period) continue;
+        task->next_dropped = found;
+        found = task;
+    }
+    for (struct task *task = found; task; task = task->next_dropped) queue_remove(queue, task);
+    return found;
 }
 
 void queue_free(struct queue *queue) {

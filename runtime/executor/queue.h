@@ -42,6 +42,8 @@ struct task *queue_take(struct queue *queue);
 void queue_remove(struct queue *queue, struct task *task);
 /* The oldest task of the lowest priority that may be evicted, or NULL. It stays queued. */
 struct task *queue_oldest(struct queue *queue);
+/* Removes the periodic tasks, and returns them linked by next_dropped. */
+struct task *queue_take_periodic(struct queue *queue);
 void queue_free(struct queue *queue);
 
 /* Under no lock. It may be true of a ring that holds only gaps. */

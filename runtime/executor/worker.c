@@ -67,10 +67,6 @@ void worker_wake_all_locked(struct pool *pool) {
     while (pool->parked_count > 0) wake_latest(pool);
 }
 
-void worker_expire_idle_locked(struct pool *pool) {
-    list_each(link, &pool->parked) container_of(link, struct worker, parked)->idle_since = -NANOS_NEVER;
-}
-
 void worker_end_nap(struct pool *pool) {
     if (!peek(&pool->napper) || !queue_has_work(&pool->queue)) return;
     lock_acquire(&pool->lock);
@@ -139,7 +135,9 @@ static bool others_are_streaming(struct pool *pool, struct worker *worker, nanos
 static nanos retirement(const struct pool *pool, const struct worker *worker) {
     if (peek(&pool->state) != LUAPOOL_POOL_RUNNING && pool->held_count == 0) return 0;
     if (pool->workers <= pool->sizing.core && !pool->sizing.core_timeout) return NANOS_NEVER;
-    return worker->idle_since < 0 ? 0 : nanos_add(worker->idle_since, pool->sizing.keep_alive);
+    if (pool->workers > pool->sizing.core && pool->dismissals > 0) return 0;
+    nanos since = worker->idle_since > pool->idle_counts_from ? worker->idle_since : pool->idle_counts_from;
+    return nanos_add(since, pool->sizing.keep_alive);
 }
 
 /* Sleeps until there may be work. False if the worker is to leave instead, and no longer counts. */
@@ -194,6 +192,7 @@ void worker_uncount_locked(struct runner *runner) {
     struct pool *pool = runner->pool;
     runner->counted = false;
     pool->workers--;
+    pool->dismissals -= pool->dismissals > 0;
     poke(&pool->surplus, pool->workers > pool->sizing.max);
 }
 
@@ -259,6 +258,7 @@ static bool start_thread(struct pool *pool, struct task *first, const struct run
 
 bool worker_start_locked(struct pool *pool, struct task *first) {
     if (!start_thread(pool, first, NULL)) return false;
+    pool->dismissals = 0;
     if (++pool->workers > pool->largest) pool->largest = pool->workers;
     return true;
 }

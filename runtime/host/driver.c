@@ -119,7 +119,9 @@ static void prestart(struct runner *runner, luapool_future *job) {
     counted_release(failure);
 }
 
-static void tell_host(struct runner *runner, const luapool_future *job, double start) {
+static void tell_host(struct runner *runner, const luapool_future *job, double start, int64_t start_ticks) {
+    if (runner->started_at != start_ticks) /* it was moved past the building of a state */
+        start += (double)(runner->started_at - start_ticks) * os_tick_seconds();
     luapool_pool *pool = pool_of(runner);
     luapool_task_status status = task_status(&job->task);
     luapool_task_event event = {.pool = pool->config.pool_name,
@@ -139,6 +141,7 @@ static bool run(struct runner *runner, struct task *task) {
     luapool_future *job = (luapool_future *)task;
     bool observed = pool_of(runner)->config.host.on_task && !task->silent;
     double start = unlikely(observed) ? luapool_now() : 0;
+    int64_t start_ticks = runner->started_at;
     if (job->task.kind == JOB_C) {
         runner_start_clock(runner);
         void *result = job->function(job->argument);
@@ -146,7 +149,7 @@ static bool run(struct runner *runner, struct task *task) {
     } else {
         (job->task.kind == JOB_PRESTART ? prestart : run_lua)(runner, job);
     }
-    if (unlikely(observed)) tell_host(runner, job, start);
+    if (unlikely(observed)) tell_host(runner, job, start, start_ticks);
     return !job->failure;
 }
 

@@ -15,6 +15,12 @@ void luapool_future_release(luapool_future *future) {
     pool_release(pool);
 }
 
+bool future_mark_read(luapool_future *job) {
+    unsigned word = atomic_fetch_or(&job->task.word, TASK_READ);
+    if (!(word & TASK_READ) && word_status(word) == LUAPOOL_EXPIRED) job_pool(job)->expiries_read++;
+    return !(word & TASK_READ);
+}
+
 luapool_task_status luapool_future_status(const luapool_future *future) {
     luapool_task_status status = future ? task_status(&future->task) : LUAPOOL_REJECTED;
     if (future && status > LUAPOOL_DONE) future_mark_read((luapool_future *)future);

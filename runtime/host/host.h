@@ -31,7 +31,8 @@ struct luapool_pool {
     bool spares_closed;
     struct failure *init_failure; /* the fate of tasks queued before `init_failed_at` (ticks) */
     int64_t init_failed_at;
-    struct link failed; /* the jobs that have a failure */
+    struct link failed;            /* the jobs that have a failure */
+    _Atomic int64_t expiries_read; /* an expired job may have no failure, so those are only counted */
     int64_t drops_unreported;
     nanos drops_reported_at;
     atomic_bool warned_of_nice;
@@ -131,7 +132,8 @@ void job_destroy(struct task *task);
 /* For a job that has settled other than as done. Returns its failure, or NULL if it did not fail by itself.
  */
 const struct failure *future_describe(const luapool_future *job, luapool_error *error);
-static inline void future_mark_read(luapool_future *job) { atomic_fetch_or(&job->task.word, TASK_READ); }
+/* Returns whether it was unread. */
+bool future_mark_read(luapool_future *job);
 
 /* callbacks.c: nothing will poll again, so the pending callbacks run as their tasks settle. */
 void polling_abandon(luapool_pool *pool);

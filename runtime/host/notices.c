@@ -63,7 +63,7 @@ void notice_failure(luapool_future *job, bool at_end) {
     luapool_task_status status = task_status(&job->task);
     if (at_end ? is_unread_failure(job) : status == LUAPOOL_FAILED || status == LUAPOOL_EXPIRED)
         say_failure(job);
-    if (at_end && is_unread_failure(job)) unread_failures++;
+    if (at_end && is_unread_failure(job)) unread_failures += future_mark_read(job);
 }
 
 /* ---- Work in progress ---- */
@@ -105,9 +105,16 @@ void notice_abandoned(luapool_pool *pool) {
     lock_acquire(&pool->lock);
     list_each(link, &pool->failed) {
         luapool_future *job = container_of(link, luapool_future, failed);
-        if (is_unread_failure(job)) say_failure(job);
+        if (is_unread_failure(job)) notice_failure(job, true);
     }
     lock_release(&pool->lock);
+    luapool_stats stats;
+    pool_stats(&pool->pool, &stats);
+    int64_t expiries = stats.expired - pool->expiries_read;
+    if (expiries <= 0) return;
+    unread_failures += expiries;
+    report(&pool->config.host, "%s: %" PRId64 " task%s expired, and nobody read that", pool->config.pool_name,
+           expiries, expiries == 1 ? "" : "s");
 }
 
 void notice_stop(luapool_pool *pool, const char *why) {

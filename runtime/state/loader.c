@@ -11,7 +11,7 @@
 
 #include "state/state.h"
 
-enum { FIRST_STEP = 3 };
+enum { LOADER_DATA = -1, FIRST_STEP = 3 };
 enum unit_kind { UNIT_MODULE, UNIT_VALUE, UNIT_INIT };
 
 static bool rolls_back(const struct state *state) {
@@ -31,24 +31,53 @@ static bool is_replayed(lua_State *L, const struct state *state, int unit) {
     return replayed;
 }
 
-static void mark_replayed(lua_State *L, const struct state *state, int unit) {
+static void mark_replayed(lua_State *L, const struct state *state, int unit, bool replayed) {
     int which = state->loading > 0;
-    lua_pushinteger(L, state->epochs[which]);
+    lua_pushinteger(L, replayed ? state->epochs[which] : -1);
     lua_rawseti(L, unit, which + 1);
 }
 
-static void replay(lua_State *L, struct state *state, int unit) {
-    if (is_replayed(L, state, unit)) return;
+/* What a replay has done so far, to be undone if a later step does not fit: in the table at stack slot
+ * `log`, each list that it applied and each unit that it marked. */
+struct replay {
+    int log;
+    lua_Integer length;
+};
+
+static bool replay_steps(lua_State *L, struct state *state, int unit, struct replay *replay) {
+    if (is_replayed(L, state, unit)) return true;
     luaL_checkstack(L, 8, NULL);
-    mark_replayed(L, state, unit);
+    mark_replayed(L, state, unit, true);
+    lua_pushvalue(L, unit);
+    lua_rawseti(L, replay->log, ++replay->length);
     int step = lua_gettop(L) + 1;
-    for (lua_Integer i = FIRST_STEP; lua_rawgeti(L, unit, i) != LUA_TNIL; i++, lua_pop(L, 1)) {
-        if (changes_length(L, step) > 0)
-            watch_apply(L, &state->watch, step, CHANGE_NEW);
-        else
-            replay(L, state, step);
+    bool fits = true;
+    for (lua_Integer i = FIRST_STEP; fits && lua_rawgeti(L, unit, i) != LUA_TNIL;
+         i++, lua_settop(L, step - 1)) {
+        if (changes_length(L, step) == 0) {
+            fits = replay_steps(L, state, step, replay);
+        } else if ((fits = watch_apply_if_unchanged(L, &state->watch, step))) {
+            lua_rawseti(L, replay->log, ++replay->length);
+        }
     }
-    lua_pop(L, 1);
+    lua_settop(L, step - 1);
+    return fits;
+}
+
+/* False, with nothing changed, if a place that the load changed is no longer as the load found it: what it
+ * would do now (add to a list, leave a default alone) is not what was recorded. */
+static bool replay(lua_State *L, struct state *state, int unit) {
+    push_registered(L, state->replay_log);
+    struct replay replay = {.log = lua_gettop(L)};
+    bool fits = replay_steps(L, state, unit, &replay);
+    for (; !fits && replay.length > 0; replay.length--, lua_pop(L, 1)) {
+        lua_rawgeti(L, replay.log, replay.length);
+        if (changes_length(L, replay.log + 1) == 0)
+            mark_replayed(L, state, replay.log + 1, false);
+        else
+            watch_apply(L, &state->watch, replay.log + 1, CHANGE_OLD);
+    }
+    return lua_pop(L, 1), fits;
 }
 
 /* Makes the present the baseline for now. The changes go in the journal, which undoes them when the
@@ -65,22 +94,23 @@ static void checkpoint(lua_State *L, struct state *state, int unit) {
     list_push(L, state->journal);
 }
 
-/* The unit that is loading needs this one, from this point on. */
-static void depend_on(lua_State *L, struct state *state, int unit) {
-    push_registered(L, state->current_unit);
-    checkpoint(L, state, lua_gettop(L));
-    lua_pushvalue(L, unit);
-    append(L, lua_gettop(L) - 1);
-    lua_pop(L, 1);
-}
-
-static void require_unit(lua_State *L, struct state *state, int unit) {
-    if (state->loading) depend_on(L, state, unit);
-    if (is_replayed(L, state, unit)) return;
-    state->replayed = true;
-    replay(L, state, unit);
-    if (state->loading) checkpoint(L, state, 0);
-    adapter_notify(L, state, state->loading > 0);
+/* Gives the task, or the load under way, the unit's effects. False if they do not fit. */
+static bool require_unit(lua_State *L, struct state *state, int unit) {
+    int current = lua_gettop(L) + 1;
+    if (state->loading) {
+        push_registered(L, state->current_unit);
+        checkpoint(L, state, current);
+    }
+    bool is_new = !is_replayed(L, state, unit), fits = !is_new || replay(L, state, unit);
+    state->replayed |= is_new;
+    if (state->loading && fits) {
+        lua_pushvalue(L, unit);
+        append(L, current);
+        if (is_new) checkpoint(L, state, 0);
+    }
+    if (is_new && fits) adapter_notify(L, state, state->loading > 0);
+    lua_settop(L, current - 1);
+    return fits;
 }
 
 void loader_replay(lua_State *L, struct state *state) {
@@ -178,6 +208,7 @@ static void leave_task(lua_State *L, struct state *state) {
     lua_newtable(L);
     lua_rawseti(L, LUA_REGISTRYINDEX, state->journal);
     lua_newtable(L);
+    settings_set_aside(L, state, lua_gettop(L));
     watch_settle(L, &state->watch, SETTLE_RESTORE, lua_gettop(L));
     state->epochs[1]++;
     adapter_notify(L, state, true);
@@ -195,6 +226,7 @@ static void return_to_task(lua_State *L, struct state *state, int stash) {
     lua_pop(L, 1);
     watch_settle(L, &state->watch, SETTLE_ACCEPT, 0);
     watch_apply(L, &state->watch, stash, CHANGE_NEW);
+    settings_bring_back(L, state, stash);
     adapter_notify(L, state, false);
 }
 
@@ -204,6 +236,14 @@ static void push_unit(lua_State *L) {
         lua_pushinteger(L, -1);
         lua_rawseti(L, -2, i);
     }
+}
+
+/* 0 for none. */
+static void set_unit(lua_State *L, const struct state *state, const char *name, int unit) {
+    push_registered(L, state->units);
+    unit ? lua_pushvalue(L, unit) : lua_pushnil(L);
+    raw_set_field(L, -2, name);
+    lua_pop(L, 1);
 }
 
 /* Calls the function under its `count` arguments as a new unit. Leaves the unit and then two results, or
@@ -227,7 +267,9 @@ static int load_unit(lua_State *L, struct state *state, int count, enum unit_kin
     lua_pushvalue(L, unit);
     lua_rawseti(L, LUA_REGISTRYINDEX, state->current_unit);
     state->loading++;
-    mark_replayed(L, state, unit);
+    mark_replayed(L, state, unit, true);
+    if (kind == UNIT_MODULE)
+        set_unit(L, state, name, unit); /* now, for a module that requires this one back */
 
     state->fragile = false;
     state->heap.limit = limit;
@@ -242,6 +284,7 @@ static int load_unit(lua_State *L, struct state *state, int count, enum unit_kin
         extend_baseline(L, state, unit, kind, name);
         lua_pop(L, 1);
     }
+    if (status != LUA_OK && kind == UNIT_MODULE) set_unit(L, state, name, 0);
     state->loading--;
     lua_pushvalue(L, outer);
     lua_rawseti(L, LUA_REGISTRYINDEX, state->current_unit);
@@ -250,7 +293,6 @@ static int load_unit(lua_State *L, struct state *state, int count, enum unit_kin
     lua_remove(L, outer);
     state->fragile = false;
     state->heap.limit = limit;
-    if (status == LUA_OK) require_unit(L, state, unit);
     return status;
 }
 
@@ -313,7 +355,7 @@ static int require_plainly(lua_State *L, struct state *state) {
     int status = lua_pcall(L, 1, 2, 0);
     state->plain_loading--;
     if (status != LUA_OK) return lua_error(L);
-    if (rolls_back(state)) { /* a C module's metatables stay in the registry */
+    if (rolls_back(state) && !state->loading) { /* a C module's metatables stay in the registry */
         state->fragile = true;
         watch_walk_roots(L, &state->watch);
         state->fragile = false;
@@ -333,18 +375,18 @@ static int l_require(lua_State *L) {
     push_registered(L, state->units);
     bool recorded = raw_lookup(L, UNITS, NAME) == LUA_TTABLE && rolls_back(state);
     if (loaded) {
-        if (recorded && is_replayed(L, state, UNIT)) depend_on(L, state, UNIT);
+        if (recorded && is_replayed(L, state, UNIT)) require_unit(L, state, UNIT);
         return lua_settop(L, MODULE), 1;
     }
     bool dropped = recorded && is_replayed(L, state, UNIT); /* from package.loaded, to be loaded again */
     if (!rolls_back(state) || (!state->loading && (dropped || task_changed_package(L, state))))
         return require_plainly(L, state);
-    if (recorded && !dropped) {
-        require_unit(L, state, UNIT);
+    if (recorded && !dropped && require_unit(L, state, UNIT)) {
         lua_getfield(L, LOADED, name);
-        lua_rawgeti(L, UNIT, -1);
+        lua_rawgeti(L, UNIT, LOADER_DATA);
         return 2;
     }
+    if (recorded) return require_plainly(L, state); /* in a load, that makes it part of the current unit */
     /* It may need what an earlier module of this task has done, which the baseline lacks. */
     bool may_retry = state->replayed && !state->loading;
     lua_settop(L, UNITS);
@@ -354,16 +396,32 @@ static int l_require(lua_State *L) {
     if (status == LUA_ERRRUN && may_retry && !state->doomed) return require_plainly(L, state);
     if (status != LUA_OK) return lua_error(L);
     lua_pushvalue(L, -1);
-    lua_rawseti(L, UNIT, -1); /* the loader's data */
-    lua_pushvalue(L, UNIT);
-    raw_store(L, UNITS, NAME);
-    return 2;
+    lua_rawseti(L, UNIT, LOADER_DATA);
+    return require_unit(L, state, UNIT) ? 2 : require_plainly(L, state);
 }
 
 static void require_for_transfer(lua_State *L, const char *name) {
     lua_pushcfunction(L, l_require);
     lua_pushstring(L, name);
     lua_call(L, 1, 1);
+    struct state *state = state_of(L);
+    if (!state->noting_modules || state->loading || state->plain_loading) return;
+    lua_pushstring(L, name);
+    list_push(L, state->function_modules);
+    lua_pushvalue(L, -1);
+    list_push(L, state->function_modules);
+}
+
+bool loader_require_again(lua_State *L, struct state *state) {
+    int list = lua_gettop(L) + 1;
+    bool same = true;
+    push_registered(L, state->function_modules);
+    for (lua_Integer i = 1; same && lua_rawgeti(L, list, i) != LUA_TNIL; i += 2, lua_settop(L, list)) {
+        require_for_transfer(L, lua_tostring(L, -1));
+        same = lua_rawgeti(L, list, i + 1) && lua_rawequal(L, -1, -2);
+    }
+    lua_settop(L, list - 1);
+    return same;
 }
 
 void loader_open(lua_State *L, struct state *state) {

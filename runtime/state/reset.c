@@ -45,7 +45,7 @@ bool state_made_finalizable(struct state *state) {
     return heap_made_finalizable(&state->heap) || state->site->transfer->made_finalizer;
 }
 
-static void renew_table(lua_State *L, int reference, const char *mode) {
+void renew_table(lua_State *L, int reference, const char *mode) {
     push_table(L, mode);
     lua_rawseti(L, LUA_REGISTRYINDEX, reference);
 }

@@ -134,13 +134,16 @@ static void inherit_locals(lua_State *L, struct state *state, const uint8_t *seg
 
 /* Leaves the globals that came along in slot 1, and above that the function and its first arguments. */
 static void push_call(lua_State *L, struct state *state, struct run *run) {
-    if (run->has_function) {
+    if (run->has_function && (!run->has_modules || loader_require_again(L, state))) {
         push_registered(L, state->carried);
         push_registered(L, state->function);
     } else {
         struct decoding decoding = {run->call->data, state->known_globals, .carried = 1};
         lua_pushboolean(L, false);
+        state->noting_modules = run->index != 0;
+        if (run->index) renew_table(L, state->function_modules, NULL);
         transfer_decode(L, state->site->transfer, &decoding);
+        state->noting_modules = false;
         run->locals = decoding.next < run->call->data + run->call->size ? decoding.next : NULL;
         if (run->index) {
             lua_pushvalue(L, 1);
@@ -148,6 +151,9 @@ static void push_call(lua_State *L, struct state *state, struct run *run) {
             lua_pushvalue(L, 2);
             lua_rawseti(L, LUA_REGISTRYINDEX, state->function);
             run->has_function = true;
+            push_registered(L, state->function_modules);
+            run->has_modules = lua_rawlen(L, -1) > 0;
+            lua_pop(L, 1);
             state->function_has_finalizers = state_made_finalizable(state);
         }
     }
@@ -219,6 +225,7 @@ bool state_run(struct state *state, struct runner *runner, struct run *run) {
         status = state_protect(state, 0, 0);
     }
     state->run = NULL;
+    state->noting_modules = false;
     if (unlikely(state->exiting)) { /* whatever the task made of that error */
         lua_settop(L, 1);
         push_registered(L, state->stop_error);

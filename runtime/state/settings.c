@@ -208,3 +208,33 @@ void settings_restore(lua_State *L, struct state *state) {
     state->settings_touched = state->collector_touched = false;
     if (collector_touched) restore_collector(L, &state->collector);
 }
+
+void settings_set_aside(lua_State *L, struct state *state, int stash) {
+    const int locals[] = {state->site->locals, state->site->inherited};
+    push_registered(L, state->saved_settings);
+    for (int i = 0; i < 2; i++) {
+        lua_getfield(L, LUA_REGISTRYINDEX, default_files[i]);
+        lua_setfield(L, stash, default_files[i]);
+        lua_rawgeti(L, -1, i + 1);
+        lua_setfield(L, LUA_REGISTRYINDEX, default_files[i]);
+        push_registered(L, locals[i]);
+        lua_rawseti(L, stash, -1 - i);
+        renew_table(L, locals[i], "k");
+    }
+    lua_pop(L, 1);
+}
+
+void settings_bring_back(lua_State *L, struct state *state, int stash) {
+    const int locals[] = {state->site->locals, state->site->inherited};
+    push_registered(L, state->saved_settings);
+    for (int i = 0; i < 2; i++, lua_pop(L, 2)) {
+        lua_rawgeti(L, stash, -1 - i);
+        lua_rawseti(L, LUA_REGISTRYINDEX, locals[i]);
+        lua_rawgeti(L, -1, i + 1);
+        lua_getfield(L, LUA_REGISTRYINDEX, default_files[i]);
+        if (!lua_rawequal(L, -1, -2)) continue; /* the load chose a file itself */
+        lua_getfield(L, stash, default_files[i]);
+        lua_setfield(L, LUA_REGISTRYINDEX, default_files[i]);
+    }
+    lua_pop(L, 1);
+}

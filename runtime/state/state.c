@@ -63,8 +63,9 @@ static void open_own(lua_State *L, struct state *state) {
     int *slots[] = {&state->function, &state->carried,      &state->traceback,      &state->stop_error,
                     &state->journal,  &state->current_unit, &state->saved_settings, &state->joins};
     for (size_t i = 0; i < sizeof slots / sizeof *slots; i++) *slots[i] = reserve_slot(L);
-    int *tables[] = {&state->paths,       &state->known_globals, &state->units,       &state->known_loaded,
-                     &state->reset_hooks, &state->task_hooks,    &state->change_hooks};
+    int *tables[] = {&state->paths,        &state->known_globals, &state->units,
+                     &state->known_loaded, &state->reset_hooks,   &state->task_hooks,
+                     &state->change_hooks, &state->replay_log,    &state->function_modules};
     for (size_t i = 0; i < sizeof tables / sizeof *tables; i++) *tables[i] = register_table(L, NULL);
     state->site = site_of(L);
     state->site->transfer->borrow = borrow_string;

@@ -73,7 +73,9 @@ struct state {
     int saved_settings, joins, randomseed;
 
     /* loader.c */
-    int plain_require, units, known_loaded, journal;
+    int plain_require, units, known_loaded, journal, replay_log;
+    int function_modules; /* name, module, ... of those that a chunk's function captured */
+    bool noting_modules;
     int loading;       /* the depth of loads on the baseline */
     int plain_loading; /* the depth of loads that are not recorded */
     int current_unit;
@@ -111,7 +113,7 @@ struct run {
     struct message *results;         /* gets one segment; NULL to drop them */
     struct failure *failure;         /* set if it fails; the caller's */
     bool has_function;               /* an earlier item left the function in this state */
-    bool started;
+    bool has_modules, started;
     const uint8_t *locals;
 };
 
@@ -160,6 +162,12 @@ void process_open(lua_State *L);
 void settings_open(lua_State *L, struct state *state);
 void settings_save(lua_State *L, struct state *state);
 void settings_restore(lua_State *L, struct state *state);
+/* Around a load on the baseline: the task's default files and task-locals wait in the table at `stash`. */
+void settings_set_aside(lua_State *L, struct state *state, int stash);
+void settings_bring_back(lua_State *L, struct state *state, int stash);
+/* Requires the function_modules. False if one is no longer the same. */
+bool loader_require_again(lua_State *L, struct state *state);
+void renew_table(lua_State *L, int reference, const char *mode);
 void loader_open(lua_State *L, struct state *state);
 /* Pops a function and calls it, making what it leaves the baseline. */
 void loader_run_init(lua_State *L, struct state *state);

@@ -63,6 +63,31 @@ static bool identical(lua_State *L, int a, int b) {
     return first.type == second.type && first.as.integer == second.as.integer;
 }
 
+static void read_place(lua_State *L, int target, int key) {
+    if (lua_touserdata(L, key) == &metatable_key) {
+        if (!lua_getmetatable(L, target)) lua_pushnil(L);
+    } else if (lua_istable(L, target)) {
+        raw_lookup(L, target, key);
+    } else {
+        lua_getupvalue(L, target, 1);
+    }
+}
+
+bool watch_apply_if_unchanged(lua_State *L, struct watch *watch, int changes) {
+    luaL_checkstack(L, 8, NULL);
+    int top = lua_gettop(L), now = top + CHANGE_SLOTS + 1;
+    bool unchanged = true;
+    for (lua_Integer i = 0, length = changes_length(L, changes); i < length && unchanged;
+         lua_settop(L, top)) {
+        for (int part = 0; part < CHANGE_SLOTS; part++) lua_rawgeti(L, changes, ++i);
+        read_place(L, top + CHANGE_TARGET, top + CHANGE_KEY);
+        unchanged = identical(L, now, top + CHANGE_OLD) ||
+                    (lua_type(L, now) > LUA_TSTRING && lua_rawequal(L, now, top + CHANGE_NEW));
+    }
+    if (unchanged) watch_apply(L, watch, changes, CHANGE_NEW);
+    return unchanged;
+}
+
 /* The old and the new value are on top, and are popped. The old one lives at shadow[shadow_key]. */
 static void settle_place(struct settler *settler, int target, int key, int shadow, int shadow_key) {
     lua_State *L = settler->L;
@@ -94,10 +119,7 @@ static void settle_slot(struct settler *settler, int target, bool is_metatable, 
     lua_pushlightuserdata(L, is_metatable ? (void *)&metatable_key : NULL);
     lua_pushinteger(L, position);
     lua_rawgeti(L, shadows, position);
-    if (!is_metatable)
-        lua_getupvalue(L, target, 1);
-    else if (!lua_getmetatable(L, target))
-        lua_pushnil(L);
+    read_place(L, target, key);
     settle_place(settler, target, key, shadows, key + 1);
     lua_pop(L, 2);
 }

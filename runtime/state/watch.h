@@ -77,6 +77,8 @@ size_t watch_settle(lua_State *L, struct watch *watch, enum settlement settlemen
 size_t watch_list_table(lua_State *L, struct watch *watch, int changes);
 /* Writes the CHANGE_NEW values of a list in order, or the CHANGE_OLD ones in reverse. */
 void watch_apply(lua_State *L, struct watch *watch, int changes, int which);
+/* Writes the new values, unless some place holds neither its old one nor the very object that is new. */
+bool watch_apply_if_unchanged(lua_State *L, struct watch *watch, int changes);
 lua_Integer changes_length(lua_State *L, int changes);
 
 #endif

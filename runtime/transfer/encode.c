@@ -28,7 +28,7 @@ struct encoder {
     int64_t announced, written; /* tables and closures, and how many of them have had their body */
     lua_Integer wanted, sent;   /* globals, and how many of them have been dealt with */
     int position;               /* of the top-level value that is being written */
-    bool names_fresh;
+    bool names_fresh, at_metatable;
     /* Paths cost memory that only a refusal needs, so a refusal starts the segment again with this on. */
     bool tracing;
     int key_count;
@@ -167,7 +167,8 @@ static int64_t write_table(struct encoder *encoder, int index) {
     lua_State *L = encoder->L;
     int64_t in_place = number_in_place(encoder);
     struct table_shape shape = layout_shape(L, index);
-    bool plain = shape.flat && shape.elements + shape.fields > 0, nested = encoder->written > 0;
+    bool plain = shape.flat && shape.elements + shape.fields > 0 && !encoder->at_metatable,
+         nested = encoder->written > 0;
     uint64_t hash = 0;
     if (!plain && push_name(encoder, index)) {
         if (*lua_tostring(L, -1) != NAME_SENTINEL) return write_name(encoder, TAG_NAMED), in_place;
@@ -176,14 +177,13 @@ static int64_t write_table(struct encoder *encoder, int index) {
         if (hash) write_bytes(encoder, &hash, sizeof hash);
         if (!hash) lua_pop(L, 1);
     }
-    if (!hash) write_tag(encoder, shape.flat && nested ? TAG_FLAT : TAG_TABLE);
     /* A lookup may have run a finalizer, which may have changed the table. */
-    if (!plain && shape.flat) shape = (struct table_shape){.flat = true};
+    if (!plain && shape.flat) shape = layout_shape(L, index);
+    if (!hash) write_tag(encoder, shape.flat && nested ? TAG_FLAT : TAG_TABLE);
     write_varint(encoder, shape.elements);
     write_varint(encoder, shape.fields);
     if (hash || !shape.flat || !nested) return announce(encoder, index);
-    if (plain) write_flat_body(encoder, lua_topointer(L, index), shape.elements);
-    if (!plain) write_tag(encoder, TAG_END);
+    write_flat_body(encoder, lua_topointer(L, index), shape.elements);
     return in_place;
 }
 
@@ -300,8 +300,11 @@ static bool write_table_body(struct encoder *encoder, int table) {
     for (; lua_next(L, table); lua_pop(L, 1))
         if (!write_key(encoder, table + 1) || !write_value(encoder, table + 2)) return false;
     write_tag(encoder, TAG_END);
-    if (!lua_getmetatable(L, table)) lua_pushnil(L);
-    return write_value(encoder, table + 1);
+    if (!lua_getmetatable(L, table)) return write_tag(encoder, TAG_NIL), true;
+    encoder->at_metatable = true;
+    bool written = write_value(encoder, table + 1);
+    encoder->at_metatable = false;
+    return written;
 }
 
 /* Notes the globals that the code reads through this upvalue, whose value is at `environment`. */
@@ -434,7 +437,7 @@ static void encode_graph(struct encoder *encoder) {
     lua_State *L = encoder->L;
     luaL_checkstack(L, SLOT_COUNT + 2 * LUA_MINSTACK, "too many values to send");
     int base = encoder->base = lua_gettop(L);
-    encoder->names_fresh = encoder->tracing = false;
+    encoder->names_fresh = encoder->at_metatable = encoder->tracing = false;
     for (;;) {
         lua_settop(L, base + SLOT_COUNT);
         encoder->announced = encoder->written = encoder->wanted = encoder->sent = encoder->key_count = 0;

@@ -2,7 +2,7 @@
 
 enum { LONGEST_CHAIN = 16 };
 
-/* Those that a sandbox would hold back come first. */
+/* _G comes first. */
 static const char *const standard[] = {
     "_G",      "os",        "io",       "load",     "loadfile",     "dofile",       "require",
     "package", "debug",     "_VERSION", "assert",   "error",        "getmetatable", "ipairs",
@@ -18,19 +18,26 @@ bool global_is_standard(const char *name, size_t size) {
     return false;
 }
 
-static int l_index(lua_State *L) { return lua_gettable(L, 1), 1; }
+/* (table, key) reads, and (table, key, value) writes. */
+static int l_access(lua_State *L) {
+    if (lua_gettop(L) == 2) return lua_gettable(L, 1), 1;
+    return lua_settable(L, 1), 0;
+}
 
-/* Pops a name and pushes proxy[name]. A strict _G behind the proxy is set aside, so that it does not trip. */
-static void read_proxy(lua_State *L, int proxy) {
-    int name = lua_gettop(L), globals = name + 1, metatable = name + 2;
+/* Pops a name, or a name and a value, and pushes what l_access gives, or nil after an error. A strict _G
+ * behind the proxy is set aside, so that it does not trip. */
+static void access_proxy(lua_State *L, int proxy, int count) {
+    int name = lua_gettop(L) - count + 1, globals = name + count, metatable = globals + 1;
     lua_pushglobaltable(L);
     if (!lua_getmetatable(L, globals)) lua_pushnil(L);
-    lua_pushnil(L);
-    lua_setmetatable(L, globals);
-    lua_pushcfunction(L, l_index);
+    if (!lua_istable(L, metatable) || raw_field(L, metatable, "__index") != LUA_TTABLE) {
+        lua_pushnil(L);
+        lua_setmetatable(L, globals);
+    }
+    lua_pushcfunction(L, l_access);
     lua_pushvalue(L, proxy);
-    lua_pushvalue(L, name);
-    int status = lua_pcall(L, 2, 1, 0);
+    for (int i = 0; i < count; i++) lua_pushvalue(L, name + i);
+    int status = lua_pcall(L, count + 1, 1, 0);
     lua_pushvalue(L, metatable);
     lua_setmetatable(L, globals);
     if (status == LUA_ERRMEM) lua_error(L);
@@ -47,42 +54,57 @@ static int step_to_index(lua_State *L) {
     return type;
 }
 
-/* A proxy is empty, has a function for __index, and hides nothing of the standard library. */
-static bool examine_proxy(lua_State *L, int environment) {
-    int top = lua_gettop(L);
+static bool passes_writes_on(lua_State *L, int proxy) {
+    static const char probe[] = "luapool probe";
+    if (luaL_getmetafield(L, proxy, "__newindex") == LUA_TNIL) return false;
+    lua_pushstring(L, probe);
+    lua_pushboolean(L, true);
+    access_proxy(L, proxy, 2);
+    lua_pushstring(L, probe);
+    access_proxy(L, proxy, 1);
+    lua_pushstring(L, probe);
     lua_pushnil(L);
-    bool proxy = !lua_next(L, environment);
-    lua_pushglobaltable(L);
-    for (int i = 0; proxy && i < STANDARD_COUNT; i++) {
-        lua_pushstring(L, standard[i]);
-        read_proxy(L, environment);
-        raw_field(L, -2, standard[i]);
-        proxy = lua_rawequal(L, -1, -2) || (i > 8 && !lua_isnil(L, -2)); /* busted has its own `assert` */
-        if (i == 0) proxy = lua_rawequal(L, -2, -3);
-        lua_pop(L, 2);
-    }
-    lua_settop(L, top);
-    return proxy;
+    access_proxy(L, proxy, 2);
+    return lua_toboolean(L, -2);
 }
 
-static bool is_proxy(lua_State *L, const struct transfer *transfer, int environment) {
+/* For a table whose __index is a function. It is a proxy if it is empty, and neither hides, replaces nor
+ * protects anything of _G. One that merely gives the real _G is copied, and the globals go along. */
+static enum environment_kind examine(lua_State *L, int environment) {
+    int top = lua_gettop(L), same = 0;
+    lua_pushglobaltable(L);
+    for (bool matches = true; matches && same < STANDARD_COUNT; same += matches, lua_pop(L, 2)) {
+        lua_pushstring(L, standard[same]);
+        access_proxy(L, environment, 1);
+        raw_field(L, top + 1, standard[same]);
+        matches = same == 0 ? lua_rawequal(L, -2, top + 1)
+                            : lua_rawequal(L, -1, -2) ||
+                                  (strcmp(standard[same], "assert") == 0 && !lua_isnil(L, -2)); /* busted's */
+    }
+    lua_pushnil(L);
+    bool proxy = same == STANDARD_COUNT && !lua_next(L, environment) && passes_writes_on(L, environment);
+    lua_settop(L, top);
+    return proxy ? ENVIRONMENT_GLOBALS : same > 0 ? ENVIRONMENT_INHERITS : ENVIRONMENT_SANDBOX;
+}
+
+static enum environment_kind examine_once(lua_State *L, const struct transfer *transfer, int environment) {
     push_registered(L, transfer->proxies);
-    bool proxy =
-        raw_lookup(L, -1, environment) == LUA_TNIL ? examine_proxy(L, environment) : lua_toboolean(L, -1);
-    lua_pushboolean(L, proxy);
+    enum environment_kind kind = raw_lookup(L, -1, environment) == LUA_TNIL
+                                     ? examine(L, environment)
+                                     : (enum environment_kind)lua_tointeger(L, -1);
+    lua_pushinteger(L, kind);
     raw_store(L, lua_gettop(L) - 2, environment);
-    lua_pop(L, 2);
-    return proxy;
+    return lua_pop(L, 2), kind;
 }
 
 enum environment_kind environment_kind(lua_State *L, const struct transfer *transfer, int environment) {
-    if (lua_type(L, environment) != LUA_TTABLE) return ENVIRONMENT_SANDBOX;
     if (lua_topointer(L, environment) == transfer->globals) return ENVIRONMENT_GLOBALS;
-    luaL_checkstack(L, 16, NULL);
-    enum environment_kind kind = ENVIRONMENT_SANDBOX;
+    if (lua_type(L, environment) != LUA_TTABLE) return ENVIRONMENT_SANDBOX;
+    luaL_checkstack(L, LUA_MINSTACK, NULL);
     lua_pushvalue(L, environment);
     int type = step_to_index(L);
-    if (type == LUA_TFUNCTION && is_proxy(L, transfer, environment)) kind = ENVIRONMENT_GLOBALS;
+    enum environment_kind kind =
+        type == LUA_TFUNCTION ? examine_once(L, transfer, environment) : ENVIRONMENT_SANDBOX;
     for (int i = 0; type == LUA_TTABLE && i < LONGEST_CHAIN && kind == ENVIRONMENT_SANDBOX; i++) {
         if (lua_topointer(L, -1) == transfer->globals) kind = ENVIRONMENT_INHERITS;
         type = step_to_index(L);
@@ -91,22 +113,33 @@ enum environment_kind environment_kind(lua_State *L, const struct transfer *tran
     return kind;
 }
 
-void global_push(lua_State *L, const struct transfer *transfer, int environment, int name) {
-    if (lua_topointer(L, environment) != transfer->globals &&
-        environment_kind(L, transfer, environment) == ENVIRONMENT_GLOBALS) {
-        lua_pushvalue(L, name);
-        read_proxy(L, environment);
-        return;
-    }
-    int result = lua_gettop(L) + 1;
-    bool in_globals = false; /* what is found before _G travels with its own table */
-    lua_pushvalue(L, environment);
-    for (int i = 0; lua_type(L, result) == LUA_TTABLE && i < LONGEST_CHAIN; i++, step_to_index(L)) {
-        in_globals |= lua_topointer(L, result) == transfer->globals;
-        if (raw_lookup(L, result, name) != LUA_TNIL) break;
+/* Pushes the first value for the name along the __index chain of the table on top, up to `end`; or nil. */
+static bool push_along_chain(lua_State *L, int name, const void *end) {
+    int table = lua_gettop(L);
+    for (int i = 0; lua_istable(L, table) && lua_topointer(L, table) != end && i < LONGEST_CHAIN;
+         i++, step_to_index(L)) {
+        if (raw_lookup(L, table, name) != LUA_TNIL) return lua_replace(L, table), true;
         lua_pop(L, 1);
     }
-    if (!in_globals || lua_gettop(L) == result) lua_pushnil(L);
-    lua_replace(L, result);
-    lua_settop(L, result);
+    lua_pushnil(L);
+    return lua_replace(L, table), false;
+}
+
+void global_push(lua_State *L, const struct transfer *transfer, int environment, int name) {
+    if (lua_topointer(L, environment) != transfer->globals) {
+        bool is_proxy = environment_kind(L, transfer, environment) == ENVIRONMENT_GLOBALS;
+        lua_pushvalue(L, is_proxy ? name : environment);
+        if (is_proxy) {
+            access_proxy(L, environment, 1);
+            return;
+        }
+        bool travels_already = push_along_chain(L, name, transfer->globals);
+        lua_pop(L, 1);
+        if (travels_already) {
+            lua_pushnil(L);
+            return;
+        }
+    }
+    lua_pushglobaltable(L);
+    push_along_chain(L, name, NULL);
 }

@@ -6,7 +6,7 @@
 
 enum environment_kind {
     ENVIRONMENT_SANDBOX,  /* copied as any table is */
-    ENVIRONMENT_INHERITS, /* the same, but its __index chain ends in _G */
+    ENVIRONMENT_INHERITS, /* the same, but what it lacks comes from _G */
     ENVIRONMENT_GLOBALS,  /* _G or a proxy of it: becomes the receiver's _G */
 };
 

@@ -32,8 +32,9 @@ uint64_t names_sentinel_hash(lua_State *L, int index) {
     uint64_t sum = has_metatable;
     for (lua_pushnil(L); fits && lua_next(L, index); lua_pop(L, 1)) {
         luapool_value key = value_at(L, -2, lua_type(L, -2)), value = value_at(L, -1, lua_type(L, -1));
-        /* With no metatable, anything in it makes it plain data. */
-        fits = has_metatable && ++count <= LARGEST_SENTINEL && key.type != LUAPOOL_OBJECT &&
+        /* With no metatable, anything in it makes it plain data, unless it is a metatable itself. */
+        bool is_label = key.type == LUAPOOL_STRING && strncmp(key.as.string.data, "__", 2) == 0;
+        fits = (has_metatable || is_label) && ++count <= LARGEST_SENTINEL && key.type != LUAPOOL_OBJECT &&
                value.type != LUAPOOL_OBJECT;
         if (fits) sum += value_hash(&key) * 31 ^ value_hash(&value);
     }
@@ -63,9 +64,17 @@ static const char *follow(lua_State *L, const char *step, bool raw) {
     if (*step == STEP_FIELD && lua_istable(L, from)) (raw ? raw_field : lua_getfield)(L, from, step + 1);
     if (*step == STEP_METATABLE && !lua_isnil(L, from)) lua_getmetatable(L, from);
     if (*step == STEP_UPVALUE && lua_isfunction(L, from)) lua_getupvalue(L, from, (uint8_t)step[1]);
+    if (*step == STEP_INDEX && lua_istable(L, from)) lua_rawgeti(L, from, step[1]);
+    if (*step == STEP_ITERATOR && lua_isfunction(L, from)) {
+        lua_pushvalue(L, from);
+        lua_pushliteral(L, "");
+        lua_call(L, 1, 1);
+    }
     if (lua_gettop(L) == from) lua_pushnil(L);
     lua_replace(L, from);
-    return step + (*step == STEP_FIELD ? strlen(step) + 1 : *step == STEP_UPVALUE ? 2 : 1);
+    return step + (*step == STEP_FIELD                            ? strlen(step) + 1
+                   : *step == STEP_UPVALUE || *step == STEP_INDEX ? 2
+                                                                  : 1);
 }
 
 void names_resolve(lua_State *L, const struct transfer *transfer, const char *name, size_t size) {

@@ -15,8 +15,10 @@ enum name_kind {
 
 enum name_step {
     STEP_FIELD = 'f', /* and a zero-terminated key */
+    STEP_INDEX = 'i', /* and that, one byte */
     STEP_METATABLE = 'm',
-    STEP_UPVALUE = 'u', /* and its index, one byte */
+    STEP_ITERATOR = 't', /* what ipairs or utf8.codes returns first */
+    STEP_UPVALUE = 'u',  /* and its index, one byte */
 };
 
 /* All of these raise. */
@@ -32,7 +34,7 @@ bool names_may_own(lua_State *L, struct transfer *transfer, int index);
 bool names_push_name(lua_State *L, const struct transfer *transfer, int index);
 /* Pushes what the name stands for, loading its module. Only a sentinel may turn out nil. */
 void names_resolve(lua_State *L, const struct transfer *transfer, const char *name, size_t size);
-/* A hash of a table that holds only a few scalars; 0 for any other value. */
+/* A hash of a table that holds only a few scalars, and is no plain data; 0 for any other value. */
 uint64_t names_sentinel_hash(lua_State *L, int index);
 
 #endif
