@@ -130,6 +130,7 @@ TEST("gives LUAPOOL_NO_MEMORY wherever the host's state runs out, and recovers")
         luapool_future *future;
         L = lua_newstate(allocate_scarcely, NULL);
         RUN(L, call);
+        lua_gc(L, LUA_GCSTOP); /* Lua skips a finalizer that it has no memory to call */
         allocations_left = allowed;
         status = luapool_pool_submit_lua(pool, L, 1, NULL, &future);
         if (future) OK(luapool_future_wait(future, PATIENCE));
