@@ -31,7 +31,7 @@ TEST("runs each task once when several threads submit") {
     for (int i = 0; i < SUBMITTERS; i++) EQUAL(pthread_create(&threads[i], NULL, submit_many, pool), 0);
     for (int i = 0; i < SUBMITTERS; i++) pthread_join(threads[i], NULL);
     finish(pool);
-    EQUAL(runs, SUBMITTERS * TASKS_EACH);
+    EQUAL(runs, (int64_t)SUBMITTERS * TASKS_EACH);
 }
 
 static void *note_worker(void *id) {

@@ -93,7 +93,7 @@ TEST("lets an on_done callback submit") {
     hold_only_worker();
     OK(luapool_future_on_done(gate.future, submit_next, &remaining));
     gate_open(&gate);
-    EVENTUALLY(remaining == 0);
+    EVENTUALLY(atomic_load(&remaining) == 0);
     finish(pool);
 }
 

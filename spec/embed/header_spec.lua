@@ -2,6 +2,7 @@
 local support = require "spec.support"
 
 local HEADER = "runtime/include/luapool.h"
+local FLAGS = "-pedantic -Wall -Wextra -Wshadow -Wconversion -fsyntax-only -Iruntime/include"
 
 -- It needs none of Lua's headers, may be included twice, and has macros that are valid in each language.
 local USE = [[
@@ -21,8 +22,8 @@ describe("luapool.h", function()
   for _, language in ipairs { "c -std=c11 -Wstrict-prototypes", "c++ -std=c++11", "c++ -std=c++20" } do
     it("compiles without a warning as pedantic " .. language:match("std=(%S+)"), function()
       local folder <close> = support.folder()
-      local result = support.shell(("%s -x %s -pedantic -Wall -Wextra -Wshadow -Wconversion -fsyntax-only %s %s"):format(
-        os.getenv("LUAPOOL_CC"), language, "-Iruntime/include", support.quote(folder:write("use", USE))))
+      local result = support.shell(("%s -x %s %s %s"):format(
+        os.getenv("LUAPOOL_CC"), language, FLAGS, support.quote(folder:write("use", USE))))
       assert.equal("", result.stderr)
       assert.equal(0, result.status)
     end)
