@@ -170,6 +170,18 @@ describe("a finalizer that a task leaves", function()
   end)
 end)
 
+describe("a userdata that a task leaves", function()
+  it("is finalized with all that it held through the registry", function()
+    local folder <close> = support.folder()
+    local path = folder.path .. "/test.db"
+    assert.same({ 1, 1 }, reset.observe("rollback", { function()
+      local connection = assert(require("luasql.sqlite3").sqlite3():connect(path))
+      assert(connection:execute("BEGIN EXCLUSIVE"))
+      return tonumber((assert(connection:execute("SELECT 1 UNION SELECT 2")):fetch())) -- the cursor holds the lock
+    end }))
+  end)
+end)
+
 describe("a baseline object with a finalizer", function()
   it("outlives a task that drops it", function()
     local run <close> = reset.worker { init = function() _G.log = io.tmpfile() end }

@@ -165,7 +165,8 @@ for _, name in ipairs { "cjson", "cjson.safe" } do
     it("hides a task's setting from a module that loads, and gives it back", function()
       local _ <close> = reset.modules { pi = ("return require(%q).encode(math.pi)"):format(name) }
       local run <close> = reset.worker()
-      assert.same({ require(name).encode(math.pi), 3 }, { run(function() return round() and require "pi", precision() end) })
+      local encoded, digits = run(function() return round() and require "pi", precision() end)
+      assert.same({ require(name).encode(math.pi), 3 }, { encoded, digits })
     end)
 
     it("leaves an instance in a worker_local alone", function()
@@ -226,6 +227,8 @@ describe("the hook for luv", function()
       uv.new_tcp():connect("127.0.0.1", server:getsockname().port, intrude)
     end,
     ["a stopped loop"] = function(uv) uv.stop() end,
+    ["a closed loop"] = function(uv) assert(uv.loop_close()) end,
+    ["a child process"] = function(uv) assert(uv.spawn("true", {}, intrude)) end,
     ["a callback's error"] = function(uv)
       uv.new_timer():start(0, 1, function() error("boom") end)
       assert(not pcall(uv.run))

@@ -102,6 +102,13 @@ function jobs.penlight(n)
   return require("pl.utils").string_lambda "|x| x - 1"(require("pl.tablex").deepcopy(parsed)[1])
 end
 
+function jobs.luassert(n)
+  local check, stub = require "luassert", require "luassert.stub"
+  local time = stub(os, "time", n)
+  check.stub(time).was_not_called()
+  return os.time()
+end
+
 local function load_libraries()
   for name in ("cjson re lfs socket mime luasql.sqlite3 luv cqueues.socket pl.List pl.template"):gmatch("%S+") do
     require(name)

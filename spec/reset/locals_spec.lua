@@ -191,6 +191,28 @@ describe("a worker_local", function()
     end }))
   end)
 
+  it("does not shield the module that is loading", function()
+    local _ <close> = reset.modules { owner = [[
+      local owner = { count = 0 }
+      require("luapool").worker_local(function() return setmetatable({}, { __index = owner }) end):get()
+      return owner
+    ]] }
+    assert.same({ 1, 1 }, reset.observe("rollback", { function()
+      local owner = require "owner"
+      owner.count = owner.count + 1
+      return owner.count
+    end }))
+  end)
+
+  it("does not shield what `init` has made so far", function()
+    local holder = luapool.worker_local(function() return { nested = _G.App } end)
+    local run <close> = reset.worker { init = function()
+      _G.App = { count = 0 }
+      holder:get()
+    end }
+    assert.same({ 1, 1 }, { run(counting(holder)), run(counting(holder)) })
+  end)
+
   it("is built on the baseline, and its effects are replayed for the tasks that get it", function()
     local value = luapool.worker_local(function()
       _G.driver = "loaded"

@@ -26,8 +26,8 @@ end
 local function nothing() end
 
 local function exhaust_memory()
-  local chunks = {}
-  while true do chunks[#chunks + 1] = { 1, 2, 3, 4, 5, 6, 7, 8 } end
+  local chain
+  while true do chain = { chain, 2, 3, 4, 5, 6, 7, 8 } end
 end
 
 local function spin()

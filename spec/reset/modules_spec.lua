@@ -180,6 +180,15 @@ describe("a module first required in a task", function()
       assert.is_true(run(function() return require("witness").output == io.stdout end))
     end)
 
+    it("a debug hook's doings", function()
+      local run <close> = reset.worker()
+      run(function()
+        debug.sethook(function() _G.MARK = "traced" end, "l")
+        require "counter"
+      end)
+      assert.is_nil(run(function() return require "counter" and _G.MARK end))
+    end)
+
     it("a task-local", function()
       local run <close> = reset.worker()
       assert.equal("ana", run(function()

@@ -178,7 +178,8 @@ describe("the `keep` option", function()
                 function store.bump()
                   calls, store.count, helper.count = calls + 1, store.count + 1, helper.count + 1
                   store.cache.nested.count = store.cache.nested.count + 1
-                  return { upvalue = calls, field = store.count, cache = store.cache.nested.count, helper = helper.count }
+                  return { upvalue = calls, field = store.count, cache = store.cache.nested.count,
+                           helper = helper.count }
                 end
                 return store]],
       helper = "return { count = 0 }",

@@ -98,7 +98,8 @@ local function random_modules()
     local late, early = { pick(EFFECTS), pick(EFFECTS) }, { pick(EFFECTS), pick(SHARED_EFFECTS) }
     if i > 1 then
       table.insert(late, math.random(3), ("M.needs = require 'late%d'"):format(math.random(i - 1)))
-      table.insert(early, math.random(3), ("M.needs = require '%s%d'"):format(pick { "early", "late" }, math.random(i - 1)))
+      local needed = pick { "early", "late" } .. math.random(i - 1)
+      table.insert(early, math.random(3), ("M.needs = require %q"):format(needed))
     end
     sources["late" .. i], sources["early" .. i] = module_source(i, late), module_source(10 + i, early)
   end
@@ -114,7 +115,9 @@ local function random_plan()
     plan[i] = { kind = pick(KINDS), target = math.random(1000), other = math.random(1000), key = pick(KEYS),
       value = pick(VALUES, #VALUES + 2), module = "late" .. math.random(4) }
   end
-  if math.random(4) == 1 then plan[#plan + 1] = { kind = "finalizer", target = math.random(1000), other = 0, key = "a" } end
+  if math.random(4) == 1 then
+    plan[#plan + 1] = { kind = "finalizer", target = math.random(1000), other = 0, key = "a" }
+  end
   return plan
 end
 

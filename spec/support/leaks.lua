@@ -96,14 +96,16 @@ case("a list that shrank", function() table.remove(app().list) end, function() r
 case("a sorted list", function() table.sort(app().list, function(a, b) return a > b end) end,
   function() return table.concat(app().list) end)
 case("an empty table filled", function() app().empty.x = 1 end, function() return (next(app().empty)) end)
-case("a table that is a key", function() next(app().keyed).tag = "mine" end, function() return next(app().keyed).tag end)
+case("a table that is a key", function() next(app().keyed).tag = "mine" end,
+  function() return next(app().keyed).tag end)
 case("an integer turned float", function() app().one = 1.0 end, function() return math.type(app().one) end)
 case("the sign of a zero", function() app().zero = -0.0 end, function() return 1 / app().zero end)
 case("a NaN", function() app().nan = 1 end, function() return app().nan ~= app().nan end)
 case("false turned nil", function() app().off = nil end, function() return type(app().off) end)
 case("a class behind an object", function() getmetatable(app().object).name = os.clock end,
   function() return type(app().object.name()) end)
-case("a removed metatable", function() setmetatable(app().object, nil) end, function() return type(app().object.name) end)
+case("a removed metatable", function() setmetatable(app().object, nil) end,
+  function() return type(app().object.name) end)
 case("a new metamethod", function() getmetatable(app().object).__len = function() return 7 end end,
   function() return #app().object end)
 case("a weak table's mode", function() getmetatable(app().weak).__mode = "v" end,
