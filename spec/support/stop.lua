@@ -1,0 +1,64 @@
+-- What the specs in spec/stop share.
+local luapool = require "luapool"
+local support = require "spec.support"
+
+local stop = { GRACE = 0.25 }
+
+function stop.spin() while true do end end
+
+-- A method call as a task.
+function stop.call(object, method, ...) return object[method](object, ...) end
+
+function stop.on_close(handler) return setmetatable({}, { __close = handler }) end
+
+-- A table's keys, in order.
+function stop.names(cases)
+  local names = {}
+  for name in pairs(cases) do names[#names + 1] = name end
+  table.sort(names)
+  return names
+end
+
+-- A pool, and a guard for `<close>` that stops whatever a failed spec leaves in it.
+function stop.pool(options)
+  local pool = luapool.new(options or { max = 1 })
+  return pool, stop.on_close(function() pool:shutdown_now() end)
+end
+
+-- Submits `fn(ready, ...)`, and waits until it calls `ready`.
+function stop.start(pool, fn, ...)
+  local started = luapool.channel()
+  local future = pool:submit(fn, function() started:send(true) end, ...)
+  assert(started:receive(support.PATIENCE))
+  return future
+end
+
+-- The error of a future that must end with one.
+function stop.failure(future)
+  local ok, err = future:try(support.PATIENCE)
+  assert(not ok, "the task succeeded")
+  assert(err.kind ~= "timeout", "the task did not settle")
+  return err
+end
+
+stop.PRELUDE = 'local luapool, probe = require "luapool", require "stop_probe" '
+  .. 'local support, stop = require "spec.support", require "spec.support.stop" '
+
+-- Runs a script in a child process, with the usual modules at hand. Its line numbers stay as they are.
+function stop.script(source) return support.script(stop.PRELUDE .. source) end
+
+-- Fails unless a child exited with `status` and, if that is given, printed exactly `stdout`.
+function stop.exited(result, status, stdout)
+  if result.status ~= status or stdout and result.stdout ~= stdout then
+    error(("expected status %d and output %q, got %d and %q; stderr: %s"):format(
+      status, stdout or "(any)", result.status, result.stdout, result.stderr), 2)
+  end
+  return result
+end
+
+-- Fails unless `text` contains each of the plain strings.
+function stop.mentions(text, ...)
+  support.raises(function() error(text, 0) end, ...)
+end
+
+return stop
