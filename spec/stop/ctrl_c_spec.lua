@@ -2,7 +2,7 @@ local endless = require "spec.support.stop_endless"
 local stop = require "spec.support.stop"
 local support = require "spec.support"
 
--- Runs a script, and sends it SIGINT once it has called `ready` and then gone to sleep in the kernel.
+-- Runs a script, and sends it SIGINT once it has called `ready` and then stays asleep in the kernel.
 local function interrupted(source)
   local folder <close> = support.folder()
   local flag = folder.path .. "/ready"
@@ -11,9 +11,10 @@ local function interrupted(source)
     local function ready() support.write(%q, "") end
   ]]):format(flag) .. source)
   return support.shell(([[
-    %s %s & child=$! flag=%s
+    %s %s & child=$! flag=%s asleep=0
     while grep -qs '^State:.[^Z]' /proc/$child/status; do
-      if [ -e "$flag" ] && grep -q '^State:.S' /proc/$child/status; then kill -INT $child; break; fi
+      if [ -e "$flag" ] && grep -q '^State:.S' /proc/$child/status; then asleep=$((asleep + 1)); else asleep=0; fi
+      if [ $asleep = 3 ]; then kill -INT $child; break; fi
       sleep 0.005
     done
     wait $child
@@ -40,8 +41,8 @@ describe("Ctrl-C", function()
     it("ends a script whose thread has a caller_runs task that " .. name, function()
       ends_interrupted(interrupted([[
         local pool = luapool.new { max = 1, queue = 0, on_full = "caller_runs" }
-        local gate = support.occupy(pool)
-        pool:submit(function() ready() ]] .. task .. " end)"))
+        pool:execute(luapool.sleep, support.PATIENCE / 6)
+        pool:submit(function() ready() ]] .. task .. " end)"), "cancelled 1 task")
     end)
   end
 

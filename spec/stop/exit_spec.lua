@@ -57,15 +57,15 @@ describe("a script that ends", function()
     ]])
   end)
 
-  for how, ending in pairs { ["an error"] = { "error('mine')", 1 }, ["os.exit(7, true)"] = { "os.exit(7, true)", 7 } } do
-    it("by " .. how .. " waits too, and keeps its status", function()
+  for ending, status in pairs { ["error('mine')"] = 1, ["os.exit(7, true)"] = 7 } do
+    it("by " .. ending .. " waits too, and keeps its status", function()
       stop.exited(stop.script([[
         local pool = luapool.single()
         pool:execute(function()
           support.eventually(function() return pool:state() == "shutdown" end)
           print("finished")
         end)
-      ]] .. ending[1]), ending[2], "finished\n")
+      ]] .. ending), status, "finished\n")
     end)
   end
 
@@ -162,9 +162,11 @@ describe("a pool made inside a task", function()
     it("finishes its tasks and terminates when the task drops it, under reset = " .. reset, function()
       local outer <close>, events = luapool.single { reset = reset }, luapool.channel()
       outer:submit(function()
-        luapool.single { terminated = function() events:send("terminated") end }:execute(stop.call, events, "send", "ran")
+        local inner = luapool.single { terminated = function() events:send("terminated") end }
+        inner:execute(stop.call, events, "send", "ran")
       end):get(PATIENCE)
-      assert.same({ "ran", "terminated" }, { select(2, events:receive(PATIENCE)), (select(2, events:receive(PATIENCE))) })
+      assert.same({ true, "ran" }, { events:receive(PATIENCE) })
+      assert.same({ true, "terminated" }, { events:receive(PATIENCE) })
     end)
   end
 

@@ -8,7 +8,7 @@ local function carries_on(pool) assert.equal("NEXT", pool:submit(string.upper, "
 
 local function hoard()
   local kept = {}
-  for i = 1, math.huge do kept[i] = { i } end
+  while true do kept[#kept + 1] = {} end
 end
 
 describe("memory_limit", function()
