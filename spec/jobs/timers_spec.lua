@@ -195,14 +195,15 @@ for _, option in ipairs { "every", "between" } do
           ran:send(true)
           if #ran == 3 then error("disk full") end
         end)
-        local slow = pool:submit({ OPTION = 0.001, name = "slow", time_limit = 0.02 }, function() repeat until false end)
+        local slow = pool:submit({ OPTION = 0.001, name = "slow", time_limit = 0.02 }, luapool.sleep, 3600)
         luapool.wait_all { failing, slow }
         pool:close()
         io.stderr:write("still held\n")
         print(failing:status(), slow:status(), #ran)
       ]]):gsub("OPTION", option))
       assert.equal("failed\texpired\t3\n", result.stdout)
-      assert.matches("periodic task 'sweep' failed, and will not run again: [^\n]*disk full.*still held\n$", result.stderr)
+      assert.matches("periodic task 'sweep' failed, and will not run again: [^\n]*disk full.*still held\n$",
+        result.stderr)
       assert.equal(1, select(2, result.stderr:gsub("periodic task 'slow' expired", "")))
     end)
 
