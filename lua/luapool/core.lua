@@ -12,11 +12,13 @@
 ---@class luapool.Core
 ---@field import fun(name: string): any What that file of this folder returns.
 ---@field now fun(): number
+---@field cancelled fun(): boolean
 ---@field error fun(kind: luapool.ErrorKind, message: string): luapool.Error
 ---@field census fun(): luapool.CensusEntry[] Every live pool in the process.
 ---@field stderr_is_terminal fun(): boolean
 ---@field is_callable fun(value: any): boolean
 ---@field is_future fun(value: any): boolean
+---@field is_share fun(value: any): boolean
 ---@field check_owner fun(future: luapool.Future, call: string) Raises unless this state made the future's pool.
 ---@field inbox fun(): luapool.Inbox
 ---@field release_batch fun(batch: userdata)
