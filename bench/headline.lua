@@ -35,8 +35,8 @@ local function load_libraries()
 end
 
 local function set_global(x)
-  answer = x + 1 -- luacheck: globals answer
-  return answer
+  _G.answer = x + 1
+  return _G.answer
 end
 
 ---@type bench.Side

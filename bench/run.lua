@@ -29,7 +29,8 @@ local build, default_workers = os.getenv("BUILD") or "build", math.tointeger(ton
 ---@param seconds number
 ---@return number figure
 local function repeat_for(batch, seconds)
-  local start, operations, own_figure = luapool.now(), 0, nil
+  local start, operations = luapool.now(), 0
+  local own_figure
   repeat
     local count, figure = batch()
     operations, own_figure = operations + count, figure

@@ -4,7 +4,11 @@ local luapool = require "luapool"
 local sides = require "bench.sides"
 
 local increment = sides.increment
-local bursts = { { "luapool", sides.burst(1000) }, { "luv", sides.luv_burst(1000) } }
+
+---@param count integer
+---@return [string, bench.Side][]
+local function bursts_of(count) return { { "luapool", sides.burst(count) }, { "luv", sides.luv_burst(count) } } end
+local bursts = bursts_of(1000)
 
 ---@param ours bench.Side
 ---@return [string, bench.Side][]
@@ -47,7 +51,8 @@ local function luv_burst_of(fn, anew)
   end
 end
 
-local long_function = load("local x = ...\n" .. ("if x < 0 then x = x * 3 + #tostring(x) end\n"):rep(500) .. "return x + 1")
+local long_line = "if x < 0 then x = x * 3 + #tostring(x) end\n"
+local long_function = assert(load("local x = ...\n" .. long_line:rep(500) .. "return x + 1"))
 
 local function parse_with_require(i) return require("cjson").decode("[1]")[1] + i end
 
@@ -271,9 +276,9 @@ local suite = {
   { name = "priorities", sides = against_luv_burst(sides.burst(1000, nil, { priority = 1 })) },
   { name = "time limits", sides = against_luv_burst(sides.burst(1000, { time_limit = 10 })) },
   { name = "tracing", sides = against_luv_burst("$BUILD/luapool --trace /dev/null bench/run.lua headline 1 1") },
-  { name = "100,000 live futures", sides = { { "luapool", sides.burst(100000) }, { "luv", sides.luv_burst(100000) } } },
-  { name = "  x10", sides = { { "luapool", sides.burst(1000000) }, { "luv", sides.luv_burst(1000000) } } },
-  { name = "pool start-up, a task, close", sides = { { "luapool", start_up() }, { "luv thread", luv_thread_start_up } } },
+  { name = "100,000 live futures", sides = bursts_of(100000) },
+  { name = "  x10", sides = bursts_of(1000000) },
+  { name = "start-up, a task, close", sides = { { "luapool", start_up() }, { "luv thread", luv_thread_start_up } } },
   { name = "a task a millisecond: p99", sides = trickle("latency") },
   { name = "a task a millisecond: CPU", sides = trickle("cpu") },
 }
@@ -283,7 +288,7 @@ end
 for _, workload in ipairs {
   { name = "100,000 pending timers", sides = { { "luapool", timers(100000) } } },
   { name = "  x10", sides = { { "luapool", timers(1000000) } } },
-  { name = "a queued task and its future", unit = "bytes", sides = { { "luapool", memory_for(200000, queued_tasks) } } },
+  { name = "a queued task, with future", unit = "bytes", sides = { { "luapool", memory_for(200000, queued_tasks) } } },
   { name = "an idle worker", unit = "bytes", sides = { { "luapool", memory_for(200, idle_workers) } } },
   { name = "imap over a million lines", unit = "bytes", sides = { { "luapool", imap_memory(1000000) } } },
   { name = "  x10", unit = "bytes", sides = { { "luapool", imap_memory(10000000) } } },

@@ -27,6 +27,7 @@ struct context {
     int values; /* locals.c: this state's worker-locals */
     size_t value_count, values_swept;
     int module, core; /* the public table, and what only the Lua half of the module sees */
+    int globals;      /* embedded.c */
     bool interrupted; /* Ctrl-C ended the script's last blocking call */
     bool closing, closed;
     luapool_options defaults;
@@ -166,6 +167,7 @@ void inbox_discard(struct inbox *inbox);
 
 /* embedded.c: adds to the table on top the functions that are written in Lua, for "luapool" or a class */
 void add_embedded(lua_State *L, struct context *context, const char *owner);
+void embedded_open(lua_State *L, struct context *context);
 extern const luaL_Reg embedded_core[];
 
 #endif

@@ -1,5 +1,7 @@
 /* The half of the module that is written in Lua. Each file is compiled when it is first needed, and keeps
  * no state, so a worker that uses none of it pays nothing and has nothing of it to roll back. */
+#include <lualib.h>
+
 #include "bindings.h"
 
 OS_EMBED(source_checks, "lua/luapool/checks.lua");
@@ -28,12 +30,57 @@ static const struct entry {
     {"luapool.future", "await", COMBINATORS},
 };
 
+/* Its globals are its own: a script may have replaced `next` or `table`, and a host may have left them out.
+ */
+void embedded_open(lua_State *L, struct context *context) {
+    static const char *const names[] = {"error",        "getmetatable", "ipairs",  "next",
+                                        "pairs",        "pcall",        "require", "select",
+                                        "setmetatable", "tostring",     "type"};
+    lua_newtable(L);
+    lua_pushglobaltable(L);
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+        raw_field(L, -1, names[i]);
+        lua_setfield(L, -3, names[i]);
+    }
+    lua_pop(L, 1);
+    context->globals = luaL_ref(L, LUA_REGISTRYINDEX);
+}
+
+static void push_globals(lua_State *L, const struct context *context) {
+    static const luaL_Reg libraries[] = {{LUA_MATHLIBNAME, luaopen_math}, {LUA_TABLIBNAME, luaopen_table},
+                                         {LUA_UTF8LIBNAME, luaopen_utf8}, {LUA_COLIBNAME, luaopen_coroutine},
+                                         {LUA_LOADLIBNAME, NULL},         {LUA_STRLIBNAME, luaopen_string}};
+    int globals = lua_gettop(L) + 1, loaded = globals + 1;
+    push_registered(L, context->globals);
+    if (raw_field(L, globals, LUA_STRLIBNAME) == LUA_TNIL) {
+        lua_settop(L, globals);
+        push_registered(L, context->site->transfer->loaded);
+        lua_pushliteral(L, "");
+        if (!lua_getmetatable(L, -1)) lua_pushnil(L);
+        for (size_t i = 0; i < sizeof libraries / sizeof *libraries; i++, lua_settop(L, loaded + 2)) {
+            /* A worker's coroutine library is the one that knows of interrupts. */
+            bool prefers_loaded = !libraries[i].func || libraries[i].func == luaopen_coroutine;
+            if ((raw_field(L, loaded, libraries[i].name) != LUA_TTABLE || !prefers_loaded) &&
+                libraries[i].func) {
+                lua_pushcfunction(L, libraries[i].func);
+                lua_call(L, 0, 1);
+            }
+            lua_setfield(L, globals, libraries[i].name);
+        }
+        lua_setmetatable(L, loaded + 1); /* opening `string` replaced that of all strings */
+    }
+    lua_settop(L, globals);
+}
+
 static void push_file(lua_State *L, const struct context *context, int file) {
+    luaL_checkstack(L, LUA_MINSTACK, NULL);
     int core = lua_gettop(L) + 1;
     push_registered(L, context->core);
     if (lua_rawgeti(L, core, file + 1) == LUA_TNIL) {
         const char *name = lua_pushfstring(L, "=luapool/%s.lua", file_names[file]);
         if (luaL_loadbufferx(L, sources[file], strlen(sources[file]), name, "t") != LUA_OK) lua_error(L);
+        push_globals(L, context);
+        lua_setupvalue(L, -2, 1);
         lua_pushvalue(L, core);
         lua_call(L, 1, 1);
         lua_pushvalue(L, -1);

@@ -100,20 +100,27 @@ static int l_worker_local(lua_State *L) {
     return 1;
 }
 
-static void close_entry(lua_State *L, const struct context *context, int entry) {
-    struct local **local = lua_touserdata(L, entry);
-    int top = lua_gettop(L);
-    if (!*local) return;
-    counted_release(*local);
-    *local = NULL;
-    bool has_close = lua_getiuservalue(L, entry, ENTRY_CLOSE) != LUA_TNIL;
-    lua_getiuservalue(L, entry, ENTRY_VALUE);
-    if (has_close && lua_pcall(L, 1, 0, 0) != LUA_OK)
-        report(&context->defaults.host, "closing a worker_local failed: %s", luaL_tolstring(L, -1, NULL));
-    lua_settop(L, top);
+static int l_close_value(lua_State *L) {
+    struct state *state = context_open(L)->site->state;
+    if (lua_getiuservalue(L, 1, ENTRY_CLOSE) == LUA_TNIL) return 0;
+    lua_getiuservalue(L, 1, ENTRY_EFFECTS);
+    state ? loader_replay(L, state) : lua_pop(L, 1);
+    lua_getiuservalue(L, 1, ENTRY_VALUE);
+    return lua_call(L, 1, 0), 0;
 }
 
-static int l_finalize_entry(lua_State *L) { return close_entry(L, context_open(L), 1), 0; }
+static int l_finalize_entry(lua_State *L) {
+    struct local **local = lua_touserdata(L, 1);
+    if (!*local) return 0;
+    counted_release(*local);
+    *local = NULL;
+    lua_pushcfunction(L, l_close_value);
+    lua_pushvalue(L, 1);
+    if (lua_pcall(L, 1, 0, 0) != LUA_OK)
+        report(&context_open(L)->defaults.host, "closing a worker_local failed: %s",
+               luaL_tolstring(L, -1, NULL));
+    return 0;
+}
 
 /* The values of locals that have no handle left anywhere. Once the list has doubled, to keep it linear. */
 static void close_orphans(lua_State *L, struct context *context) {
@@ -187,7 +194,7 @@ static int l_on_reset(lua_State *L) {
     struct state *state = context_of(L)->site->state;
     check_callable(L, 1);
     lua_settop(L, 1);
-    if (state) state_add_reset_hook(L, state); /* a script loads the same modules, and is never reset */
+    if (state) state_add_reset_hook(L, state, true); /* a script loads the same modules, and is never reset */
     return 0;
 }
 

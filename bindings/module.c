@@ -39,6 +39,8 @@ static int l_error(lua_State *L) {
 
 static int l_stderr_is_terminal(lua_State *L) { return lua_pushboolean(L, isatty(STDERR_FILENO)), 1; }
 
+static int l_write_stderr(lua_State *L) { return fputs(luaL_checkstring(L, 1), stderr), 0; }
+
 struct entry {
     luapool_stats stats;
     uint64_t id;
@@ -92,17 +94,25 @@ static void build_module(lua_State *L, struct context *context) {
                                     {"error", l_error},
                                     {"cancelled", l_cancelled},
                                     {"census", l_census},
+                                    {"write_stderr", l_write_stderr},
                                     {"stderr_is_terminal", l_stderr_is_terminal},
                                     {NULL, NULL}};
     const luaL_Reg *const public[] = {functions,       pool_functions,  channel_functions,
                                       share_functions, local_functions, NULL};
     const luaL_Reg *const private[] = {core, submit_core, bulk_core, inbox_core, embedded_core, NULL};
+    embedded_open(L, context);
     context->core = register_functions(L, context, private);
     context->module = register_functions(L, context, public);
     push_registered(L, context->module);
     add_embedded(L, context, "luapool");
     lua_pushliteral(L, LUAPOOL_VERSION);
     lua_setfield(L, -2, "_VERSION");
+    lua_createtable(L, KIND_COUNT, 0); /* through this the methods have names, and so can travel */
+    for (int kind = 0; kind < KIND_COUNT; kind++) {
+        push_registered(L, context->metatables[kind]);
+        lua_rawseti(L, -2, kind + 1);
+    }
+    lua_setmetatable(L, -2);
     lua_pop(L, 1);
 }
 

@@ -116,7 +116,7 @@ function Stream:read_iterator()
     end
   end)
   if not ok then
-    if core.cancelled() or (type(err) == "string" and err:find("interrupted!$")) then error(err, 0) end
+    if core.cancelled() or (type(err) == "string" and string.find(err, "interrupted!$")) then error(err, 0) end
     self.exhausted, self.source_failure = true, { err }
   end
   return items, count
@@ -124,7 +124,8 @@ end
 
 ---@return luapool.Span?
 function Stream:read_span()
-  local items, position, count = self.source, self.read + 1, 0
+  local items, position = self.source, self.read + 1
+  local count
   if self.total then
     local left = self.total - self.read
     -- Chunks shrink towards the end, so that the workers finish together.
@@ -267,7 +268,7 @@ function bulk.imap(pool, fn, source, options)
       span = next_span()
       if not span and stream.source_failure then error(stream.source_failure[1], 0) end
       if not span then return nil end
-      results, at, count, before = span.results, 0, span.count, span.index - 1
+      results, at, count, before = span.results --[[@as table]], 0, span.count, span.index - 1
     end
     at = at + 1
     return before + at, results[at]

@@ -8,10 +8,10 @@ local checks = {}
 ---@param format string
 ---@param ... any
 function checks.fail(format, ...)
-  local message = format:format(...)
+  local message = string.format(format, ...)
   for level = 3, 9 do
     local _, where = pcall(error, "", level) -- one more level, for pcall
-    if where ~= "" and not tostring(where):find("^luapool/%a+%.lua:") then error(where .. message, 0) end
+    if where ~= "" and not string.find(tostring(where), "^luapool/%a+%.lua:") then error(where .. message, 0) end
   end
   error(message, 0)
 end

@@ -60,7 +60,7 @@ function combinators.as_completed(futures, timeout)
     if left == 0 then return nil end
     local index = inbox:take(deadline - core.now())
     if not index then
-      error(core.error("timeout", ("the wait timed out with %d of %d futures unsettled"):format(left, #futures)))
+      error(core.error("timeout", string.format("the wait timed out with %d of %d futures unsettled", left, #futures)))
     end
     left = left - 1
     return index, futures[index]
@@ -133,7 +133,7 @@ function combinators.await(future)
   core.check_owner(future, "await")
   if not coroutine.isyieldable() then checks.fail("await must be called in a coroutine; elsewhere use get") end
   if future:wait(0) then return future:get() end
-  local cqueues = package.loaded.cqueues
+  local cqueues = package and package.loaded.cqueues
   if cqueues and select(2, cqueues.running()) then -- only its controller may resume this coroutine
     local settled = require("cqueues.condition").new()
     future:on_done(function() settled:signal() end)

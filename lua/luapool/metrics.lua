@@ -28,10 +28,10 @@ local function escape(text)
   while true do
     local valid, bad = utf8.len(text)
     if valid then break end
-    text = text:sub(1, bad - 1) .. "\u{FFFD}" .. text:sub(bad + 1)
+    text = string.sub(text, 1, bad - 1) .. "\u{FFFD}" .. string.sub(text, bad + 1)
   end
-  return (text:gsub('[\0-\31\127\\"]', function(character)
-    return character == "\n" and "\\n" or character:find('[\\"]') and "\\" .. character or "\u{FFFD}"
+  return (string.gsub(text, '[\0-\31\127\\"]', function(character)
+    return character == "\n" and "\\n" or string.find(character, '[\\"]') and "\\" .. character or "\u{FFFD}"
   end))
 end
 
@@ -41,11 +41,11 @@ end
 local function labels_of(pools)
   local labels, uses = {}, {}
   for i, pool in ipairs(pools) do
-    labels[i] = ('pool="%s"'):format(escape(pool.name))
+    labels[i] = string.format('pool="%s"', escape(pool.name))
     uses[labels[i]] = (uses[labels[i]] or 0) + 1
   end
   for i, pool in ipairs(pools) do
-    if uses[labels[i]] > 1 then labels[i] = ('%s,id="%d"'):format(labels[i], pool.id) end
+    if uses[labels[i]] > 1 then labels[i] = string.format('%s,id="%d"', labels[i], pool.id) end
   end
   return labels
 end
@@ -60,11 +60,11 @@ function metrics.metrics()
   ---@param help string
   ---@param samples fun(pool: table, add: fun(value: number, more_labels: string?))
   local function family(name, kind, help, samples)
-    lines[#lines + 1] = ("# HELP luapool_%s %s\n# TYPE luapool_%s %s\n"):format(name, help, name, kind)
+    lines[#lines + 1] = string.format("# HELP luapool_%s %s\n# TYPE luapool_%s %s\n", name, help, name, kind)
     for i, pool in ipairs(pools) do
       samples(pool, function(value, more_labels)
-        local number = math.type(value) == "integer" and value or ("%.6g"):format(value):gsub(",", ".")
-        lines[#lines + 1] = ("luapool_%s{%s%s} %s\n"):format(name, labels[i], more_labels or "", number)
+        local number = math.type(value) == "integer" and value or string.gsub(string.format("%.6g", value), ",", ".")
+        lines[#lines + 1] = string.format("luapool_%s{%s%s} %s\n", name, labels[i], more_labels or "", number)
       end)
     end
   end
@@ -75,7 +75,7 @@ function metrics.metrics()
   family("tasks_submitted_total", "counter", "Tasks offered to the pool.", function(pool, add) add(pool.submitted) end)
   family("tasks_total", "counter", "Tasks that have settled, by status.", function(pool, add)
     for _, status in ipairs(STATUSES) do
-      add(pool[status], (',status="%s"'):format(status))
+      add(pool[status], string.format(',status="%s"', status))
     end
   end)
   for _, timing in ipairs(TIMINGS) do

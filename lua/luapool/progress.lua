@@ -9,15 +9,16 @@ local REDRAW_SECONDS, WIDTH = 0.1, 24
 ---@return string
 local function clock(seconds)
   local whole = math.floor(math.min(seconds, 1e9) + 0.5)
-  if whole < 3600 then return ("%d:%02d"):format(whole // 60, whole % 60) end
-  return ("%d:%02d:%02d"):format(whole // 3600, whole // 60 % 60, whole % 60)
+  if whole < 3600 then return string.format("%d:%02d", whole // 60, whole % 60) end
+  return string.format("%d:%02d:%02d", whole // 3600, whole // 60 % 60, whole % 60)
 end
 
 ---@param rate number
 ---@return string
 local function per_second(rate)
-  if rate >= 1e6 then return ("%.1fM/s"):format(rate / 1e6) end
-  return rate >= 1e4 and ("%.0fk/s"):format(rate / 1e3) or (rate >= 100 and "%.0f/s" or "%.1f/s"):format(rate)
+  if rate >= 1e6 then return string.format("%.1fM/s", rate / 1e6) end
+  if rate >= 1e4 then return string.format("%.0fk/s", rate / 1e3) end
+  return string.format(rate >= 100 and "%.0f/s" or "%.1f/s", rate)
 end
 
 ---@param done integer
@@ -26,11 +27,12 @@ end
 ---@return string
 local function describe(done, total, elapsed)
   local rate = done > 0 and done / elapsed or 0
-  if not total then return ("%d done  %s  %s elapsed"):format(done, per_second(rate), clock(elapsed)) end
+  if not total then return string.format("%d done  %s  %s elapsed", done, per_second(rate), clock(elapsed)) end
   local share = total > 0 and done / total or 1
   local filled = math.floor(share * WIDTH)
-  local time = done == total and "in " .. clock(elapsed) or (rate > 0 and clock((total - done) / rate) or "?") .. " left"
-  return ("[%s%s] %3d%%  %d/%d  %s  %s"):format(("#"):rep(filled), ("."):rep(WIDTH - filled),
+  local left = rate > 0 and clock((total - done) / rate) or "?"
+  local time = done == total and "in " .. clock(elapsed) or left .. " left"
+  return string.format("[%s%s] %3d%%  %d/%d  %s  %s", string.rep("#", filled), string.rep(".", WIDTH - filled),
     math.floor(share * 100), done, total, per_second(rate), time)
 end
 
@@ -43,7 +45,7 @@ return function(total)
   local function draw(ending)
     drawn_at = core.now()
     -- Wrapping is off meanwhile: on a narrow terminal each redraw would take a new line.
-    io.stderr:write("\r\27[?7l" .. describe(latest, total, drawn_at - start) .. "\27[K\27[?7h" .. ending)
+    core.write_stderr("\r\27[?7l" .. describe(latest, total, drawn_at - start) .. "\27[K\27[?7h" .. ending)
   end
   local function update(done)
     latest = done

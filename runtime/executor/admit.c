@@ -118,6 +118,16 @@ static luapool_status admit_when_room(struct pool *pool, struct task *task, cons
     return status == LUAPOOL_OK ? admit(pool, task) : status;
 }
 
+static luapool_status run_for_submitter(struct pool *pool, struct task *task, const struct wait *wait,
+                                        int worker_id) {
+    pool->submitted++;
+    task_retain(task);
+    /* On a lent thread too, the submitter goes no faster than its tasks. */
+    if (guest_run(pool, task, wait, worker_id, false) == HELP_LENT) task_await(task, true, wait);
+    task_release(task);
+    return LUAPOOL_OK;
+}
+
 /* Applies the policy to a task that `admit` refused, and releases the lock. */
 static luapool_status refuse(struct pool *pool, struct task *task, luapool_status status,
                              const struct wait *wait) {
@@ -130,9 +140,8 @@ static luapool_status refuse(struct pool *pool, struct task *task, luapool_statu
                 status = LUAPOOL_TOO_DEEP;
                 break;
             }
-            pool->submitted++;
-            runner_run_guest(pool, task, wait, policy == LUAPOOL_BLOCK ? runner_in(pool)->worker_id : 0);
-            return LUAPOOL_OK;
+            return run_for_submitter(pool, task, wait,
+                                     policy == LUAPOOL_BLOCK ? runner_in(pool)->worker_id : 0);
         }
         if (policy == LUAPOOL_BLOCK)
             status = admit_when_room(pool, task, wait);

@@ -3,9 +3,6 @@
 
 #include "executor/pool.h"
 
-/* Past this many guests on one stack, the next gets a thread. */
-enum { GUESTS_PER_THREAD = 16 };
-
 /* The unsettled parent that `task` waits for, or NULL. Under pool->lock. */
 static struct task *awaited_parent(const struct task *task) {
     struct task *parent =
@@ -39,10 +36,10 @@ static struct task *eldest_unsettled(struct ancestors *ancestors, struct task *t
     return ancestors->count > 0 ? ancestors->tasks[ancestors->count - 1] : task;
 }
 
-luapool_status task_help(struct task *task, const struct wait *wait, bool *helped) {
+luapool_status task_help(struct task *task, const struct wait *wait, enum help *help) {
     struct pool *pool = task->pool;
     struct runner *relative = runner_in(pool), *waiter = this_thread.runner;
-    *helped = false;
+    *help = HELP_NONE;
     if (!relative || wait->deadline == 0 || task_status(task) != LUAPOOL_QUEUED) return LUAPOOL_OK;
     if (runner_must_stop(waiter)) return LUAPOOL_INTERRUPTED;
     lock_acquire(&pool->lock);
@@ -54,16 +51,11 @@ luapool_status task_help(struct task *task, const struct wait *wait, bool *helpe
         lock_release(&pool->lock);
         return too_deep ? LUAPOOL_TOO_DEEP : LUAPOOL_OK;
     }
-    *helped = true;
+
     pool_vacate(pool, task);
     condition_broadcast(&pool->room);
     /* A guest could not be left at a deadline, so a waiter that has one lends a thread instead. */
-    bool lend = wait->deadline != NANOS_NEVER || atomic_load(&waiter->deadline) != NANOS_NEVER ||
-                waiter->depth % GUESTS_PER_THREAD == GUESTS_PER_THREAD - 1;
-    if (lend && worker_start_helper_locked(pool, task, waiter))
-        pool_unlock(pool);
-    else
-        runner_run_guest(pool, task, NULL, relative->worker_id);
+    *help = guest_run(pool, task, NULL, relative->worker_id, wait->deadline != NANOS_NEVER);
     return LUAPOOL_OK;
 }
 
@@ -104,8 +96,8 @@ static luapool_status await_own(struct task *task, bool until_stopped, const str
     luapool_status status = LUAPOOL_OK;
     while (status == LUAPOOL_OK && !is_over(task, until_stopped)) {
         struct task *needed = eldest_unsettled(&ancestors, task);
-        bool helped;
-        status = task_help(needed, wait, &helped);
+        enum help help;
+        status = task_help(needed, wait, &help);
         if (status == LUAPOOL_OK)
             status = park_for(needed, until_stopped && needed == task, wait,
                               task_status(task) == LUAPOOL_QUEUED ? os_now() + HELP_EVERY : NANOS_NEVER);

@@ -56,14 +56,15 @@ static luapool_status await_arrival(struct inbox *inbox, const struct wait *wait
     if (pool_forked(oldest->pool)) return LUAPOOL_FORKED;
     if (wait->deadline == 0) return LUAPOOL_TIMEOUT;
     struct task *needed = needs_help(inbox);
-    bool helped = false;
+    bool is_chained = needed && needed->schedule && needed->schedule->promised;
+    enum help help = HELP_NONE;
     lock_release(&inbox->lock);
-    luapool_status status = needed ? task_help(needed, wait, &helped) : LUAPOOL_OK;
+    luapool_status status = needed ? task_help(needed, wait, &help) : LUAPOOL_OK;
     worker_end_nap(oldest->pool);
     lock_acquire(&inbox->lock);
-    if (status != LUAPOOL_OK || inbox->ready_count > 0) return status;
+    if (status != LUAPOOL_OK || inbox->ready_count > 0 || help == HELP_RAN) return status;
     /* After lending a thread, wait for that task rather than lend another at once. */
-    nanos until = needed && !helped ? os_now() + HELP_EVERY : NANOS_NEVER;
+    nanos until = needed && (help == HELP_NONE || is_chained) ? os_now() + HELP_EVERY : NANOS_NEVER;
     return condition_wait(&inbox->arrival, &inbox->lock, wait, until);
 }
 

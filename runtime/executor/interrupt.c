@@ -36,6 +36,12 @@ static void give_up_locked(struct runner *runner) {
         worker_uncount_locked(runner);
         if (peek(&pool->state) == LUAPOOL_POOL_RUNNING) worker_start_locked(pool, NULL);
     }
+    struct runner *outer = runner->outer;
+    if (outer && outer->pool == pool) { /* it lies under this one for good */
+        pool_settle_locked(pool, peek(&outer->task), LUAPOOL_FAILED, REASON_BURIED);
+        interrupt_start_locked(outer);
+    }
+    if (outer) atomic_store(&outer->covered, false);
     pool_staff_locked(pool);
     condition_broadcast(&pool->room);
 }

@@ -130,11 +130,15 @@ int64_t pool_cancel_all(struct pool *pool, bool stop, void (*unstarted)(struct t
                         void *context);
 luapool_status pool_await_termination(struct pool *pool, const struct wait *wait);
 
+static inline nanos task_time_limit(const struct task *task) {
+    return task->schedule ? task->schedule->time_limit : task->pool->settings.time_limit;
+}
 bool task_cancel(struct task *task, bool interrupt);
 /* Until it has settled, or stopped. In a task of the same pool, this sees to it that the task runs. */
 luapool_status task_await(struct task *task, bool until_stopped, const struct wait *wait);
+enum help { HELP_NONE, HELP_RAN, HELP_LENT };
 /* In a task of the same pool: runs `task` or what it waits for, if no worker is free to. */
-luapool_status task_help(struct task *task, const struct wait *wait, bool *helped);
+luapool_status task_help(struct task *task, const struct wait *wait, enum help *help);
 /* How often a waiting task looks whether help is needed: timers and parents put tasks in the queue. */
 #define HELP_EVERY (2 * MILLISECONDS)
 
@@ -172,6 +176,10 @@ int64_t pool_drop_queued_locked(struct pool *pool, luapool_task_status status, e
                                 void (*unstarted)(struct task *, void *), void *context);
 void pool_end_periodic_locked(struct pool *pool);
 
+/* Runs a task that is nowhere, outside core and max, and releases the lock. It gets a thread of its own if
+ * `lend`, or if it would be unsafe on this one. `wait` may be NULL. */
+enum help guest_run(struct pool *pool, struct task *task, const struct wait *wait, int worker_id, bool lend);
+
 void interrupt_start_locked(struct runner *runner);
 /* Escalates. Returns when to be called again. */
 nanos interrupt_press_locked(struct runner *runner, nanos now);
@@ -189,8 +197,8 @@ void timer_ring_at_locked(struct pool *pool, nanos time);
 
 /* `first` may be NULL. */
 bool worker_start_locked(struct pool *pool, struct task *first);
-/* A thread outside core and max that runs one task for `waiter`. */
-bool worker_start_helper_locked(struct pool *pool, struct task *task, const struct runner *waiter);
+/* A thread outside core and max that runs one task for this one. */
+bool worker_start_helper_locked(struct pool *pool, struct task *task, int worker_id);
 void worker_uncount_locked(struct runner *runner);
 /* After queueing a task. */
 void worker_summon_locked(struct pool *pool);

@@ -19,7 +19,7 @@ bool runner_cancelled(const struct runner *runner) {
 void runner_start_clock(struct runner *runner) {
     struct pool *pool = runner->pool;
     const struct task *task = peek(&runner->task);
-    nanos limit = task->schedule ? task->schedule->time_limit : pool->settings.time_limit;
+    nanos limit = task_time_limit(task);
     if (likely(limit == NANOS_NEVER) || task->silent) return;
     nanos deadline = nanos_add(os_now(), limit);
     /* The timer clears its alarm before it reads the deadlines, so one of the two sees the other. */
@@ -113,36 +113,4 @@ void runner_run(struct runner *runner) {
     if (unlikely(runner->reset_ticks)) count_late_reset(runner);
     task_release(task);
     listeners_run_deferred();
-}
-
-void runner_run_guest(struct pool *pool, struct task *task, const struct wait *wait, int worker_id) {
-    struct runner runner, *outer = this_thread.runner, *relative = runner_in(pool);
-    runner_init(&runner, pool);
-    runner.guest = true;
-    runner.thread = &this_thread;
-    runner.id = pthread_self();
-    runner.outer = outer;
-    runner.depth = outer ? outer->depth + 1 : 0;
-    runner.worker_id = worker_id;
-    if (wait && (wait->interrupted || wait->deadline != NANOS_NEVER) && timer_start_locked(pool)) {
-        runner.caller = wait;
-        timer_ring_at_locked(pool, nanos_min(wait->deadline, os_now() + WAIT_POLL));
-    }
-    runner_assign(&runner, task);
-    pool->busy_threads++;
-    pool_retain(pool);
-    pool_unlock(pool);
-
-    bool was_blocked = !relative && os_signal_allow(pool->settings.signal);
-    if (outer) atomic_store(&outer->covered, true);
-    this_thread.runner = &runner;
-    runner_run(&runner);
-    this_thread.runner = outer;
-    if (outer) atomic_store(&outer->covered, false);
-    if (was_blocked) os_signal_block(pool->settings.signal);
-
-    lock_acquire(&pool->lock);
-    pool_forget_runner_locked(pool, &runner);
-    pool_unlock(pool);
-    pool_release(pool);
 }

@@ -20,6 +20,8 @@ enum interrupt {
 #define RUNNER_GRACE (250 * MILLISECONDS)
 #define RUNNER_STUCK_AFTER (2 * RUNNER_GRACE)
 enum { RUNNER_MAX_DEPTH = 200 };
+/* The C stack that one task can use before Lua's own limit on nested calls stops it. */
+#define RUNNER_STACK ((size_t)(OS_THREAD_SANITIZER || OS_ADDRESS_SANITIZER ? 1536 : 640) << 10)
 
 struct runner {
     struct link link; /* in pool->runners */
@@ -75,8 +77,6 @@ static inline void runner_assign(struct runner *runner, struct task *task) {
 }
 /* Runs and settles the assigned task, and drops the pool's reference to it. */
 void runner_run(struct runner *runner);
-/* Runs the task on this thread. Called with pool->lock, which it releases. `wait` may be NULL. */
-void runner_run_guest(struct pool *pool, struct task *task, const struct wait *wait, int worker_id);
 /* This thread's innermost runner in `pool`, or NULL. */
 struct runner *runner_in(const struct pool *pool);
 

@@ -33,6 +33,7 @@ enum reason {
     REASON_TIME_LIMIT,
     REASON_START_WITHIN,
     REASON_NO_THREAD,
+    REASON_BURIED, /* a guest on its thread is stuck */
     REASON_PARENT, /* it took the status of schedule->parent */
 };
 

@@ -132,6 +132,7 @@ static nanos check_runner(struct runner *runner, nanos now) {
         const struct wait *caller = runner->caller;
         bool abandoned = caller && (caller->deadline <= now ||
                                     (caller->interrupted && caller->interrupted(caller->context)));
+        abandoned |= runner_must_stop(runner->outer);
         if (deadline <= now) pool_settle_locked(runner->pool, task, LUAPOOL_EXPIRED, REASON_TIME_LIMIT);
         if (abandoned) pool_settle_locked(runner->pool, task, LUAPOOL_CANCELLED, REASON_CANCEL);
         if (deadline <= now || abandoned)

@@ -234,17 +234,18 @@ static int lowest_free_id(struct pool *pool) {
     return id;
 }
 
-static bool start_thread(struct pool *pool, struct task *first, const struct runner *waiter) {
+/* `lent_as` is the worker id for a helper, or -1 for a worker. */
+static bool start_thread(struct pool *pool, struct task *first, int lent_as) {
     struct worker *worker = pool->stuck <= POOL_MAX_STUCK ? calloc(1, sizeof *worker) : NULL;
     if (!worker) return false;
     struct runner *runner = &worker->runner;
     runner_init(runner, pool);
     list_init(&worker->parked);
     runner->tally = &worker->tally;
-    runner->guest = waiter != NULL;
-    runner->counted = !waiter;
-    runner->depth = waiter ? waiter->depth + 1 : 0;
-    runner->worker_id = waiter ? waiter->worker_id : lowest_free_id(pool);
+    runner->guest = lent_as >= 0;
+    runner->counted = !runner->guest;
+    runner->depth = runner->guest && this_thread.runner ? this_thread.runner->depth + 1 : 0;
+    runner->worker_id = runner->guest ? lent_as : lowest_free_id(pool);
     if (!os_thread_start(&runner->id, pool->settings.stack_size, worker_main, worker)) {
         list_remove(&runner->link);
         free(worker);
@@ -257,14 +258,14 @@ static bool start_thread(struct pool *pool, struct task *first, const struct run
 }
 
 bool worker_start_locked(struct pool *pool, struct task *first) {
-    if (!start_thread(pool, first, NULL)) return false;
+    if (!start_thread(pool, first, -1)) return false;
     pool->dismissals = 0;
     if (++pool->workers > pool->largest) pool->largest = pool->workers;
     return true;
 }
 
-bool worker_start_helper_locked(struct pool *pool, struct task *task, const struct runner *waiter) {
-    if (pool->helpers >= POOL_MAX_HELPERS || !start_thread(pool, task, waiter)) return false;
+bool worker_start_helper_locked(struct pool *pool, struct task *task, int worker_id) {
+    if (pool->helpers >= POOL_MAX_HELPERS || !start_thread(pool, task, worker_id)) return false;
     pool->helpers++;
     return true;
 }

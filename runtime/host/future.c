@@ -94,6 +94,7 @@ const struct failure *future_describe(const luapool_future *job, luapool_error *
         [REASON_EVICTED] = {"the queue is full, and a newer task took its place", NULL},
         [REASON_TIME_LIMIT] = {"the task ran past its time_limit", "time_limit"},
         [REASON_START_WITHIN] = {"the task did not start within its start_within", "start_within"},
+        [REASON_BURIED] = {"a subtask that ran on its thread could not be stopped", NULL},
         [REASON_NO_THREAD] = {"cannot start a worker thread", NULL},
     };
     if (task_reason(&job->task) == REASON_PARENT) job = (const luapool_future *)job->task.schedule->origin;

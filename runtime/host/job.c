@@ -224,7 +224,8 @@ static luapool_status check_named_call(const char *module, const luapool_value *
         return fail_with(LUAPOOL_INVALID, "the arguments are missing");
     for (int i = 0; i < count; i++)
         if ((unsigned)arguments[i].type >= LUAPOOL_OBJECT ||
-            (arguments[i].type == LUAPOOL_STRING && !arguments[i].as.string.data))
+            (arguments[i].type == LUAPOOL_STRING && !arguments[i].as.string.data &&
+             arguments[i].as.string.size > 0))
             return fail_with(LUAPOOL_INVALID, "argument %d is not a valid value", i + 1);
     return LUAPOOL_OK;
 }

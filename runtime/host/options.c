@@ -8,7 +8,7 @@ enum {
     DEFAULT_QUEUE_BYTES = 256 << 20,
     DEFAULT_KEEP_ALIVE = 60,
     SMALLEST_STACK = 16 << 10,
-    SAFE_STACK = 1 << 20, /* what Lua's own limit on nested C calls can use */
+    SAFE_STACK = (RUNNER_STACK / (1 << 20) + 1) << 20,
     LARGEST_STACK = 1 << 30,
     SMALLEST_MEMORY_LIMIT = 64 << 10,
     LONGEST_NAME = 1024,

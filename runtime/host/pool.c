@@ -21,7 +21,7 @@ void pool_destroy(struct pool *executor) {
     free(pool);
 }
 
-/* (pool, table of hooks) */
+/* (pool, table of hooks) -> what is wrong with them, or nil */
 static int l_copy_hooks(lua_State *L) {
     luapool_pool *pool = lua_touserdata(L, 1);
     struct state_config *config = &pool->config;
@@ -32,7 +32,8 @@ static int l_copy_hooks(lua_State *L) {
     for (int i = 0; i < 4 && lua_istable(L, 2); i++, lua_settop(L, 2)) {
         if (lua_getfield(L, 2, names[i]) == LUA_TNIL) continue;
         const char *noun = lua_pushfstring(L, "option '%s'", names[i]);
-        if (!is_callable(L, 3)) luaL_error(L, "%s must be a function, not a %s", noun, luaL_typename(L, 3));
+        if (!is_callable(L, 3))
+            return lua_pushfstring(L, "%s must be a function, not a %s", noun, luaL_typename(L, 3)), 1;
         struct encoding encoding = {.first = 3, .count = 1, .noun = noun, .number = -1};
         encoding.strict_globals = i == 0 && !config->host.open_state;
         transfer_encode(L, site->transfer, &encoding, functions[i]);
@@ -66,8 +67,13 @@ static luapool_status copy_options(luapool_pool *pool, const luapool_options *op
     lua_State *L = options->hooks_state;
     if (L) {
         if (!lua_checkstack(L, 1)) return fail_plainly(LUAPOOL_NO_MEMORY);
+        if (options->hooks_index && !lua_istable(L, options->hooks_index))
+            return fail_with(LUAPOOL_INVALID, "there is no table at hooks_index");
         if (options->hooks_index) lua_pushvalue(L, options->hooks_index);
-        luapool_status status = call_protected(L, l_copy_hooks, pool, options->hooks_index != 0, 0);
+        luapool_status status = call_protected(L, l_copy_hooks, pool, options->hooks_index != 0, 1);
+        if (status != LUAPOOL_OK) return status;
+        if (!lua_isnil(L, -1)) status = fail_with(LUAPOOL_INVALID, "%s", lua_tostring(L, -1));
+        lua_pop(L, 1);
         if (status != LUAPOOL_OK || (!options->package_path && !options->package_cpath)) return status;
         counted_release(config->environment);
     }

@@ -6,7 +6,8 @@
  * Threads:  unless a function says otherwise, any thread that holds a reference may call it. A function
  *           that takes a lua_State belongs to the thread that is using that state.
  * Times:    seconds on a monotonic clock. LUAPOOL_FOREVER waits without limit; zero or less only checks.
- * Strings:  strings and arrays passed in are copied before the call returns. */
+ * Strings:  strings and arrays passed in are copied before the call returns.
+ * Callbacks and C tasks must return: no C++ exception or longjmp may leave one. */
 #ifndef LUAPOOL_H
 #define LUAPOOL_H
 
@@ -24,7 +25,7 @@ extern "C" {
 
 #define LUAPOOL_FOREVER HUGE_VAL
 #define LUAPOOL_UNBOUNDED INT64_MAX /* for `queue` and `queue_bytes` */
-#define LUAPOOL_UNSET (-1)          /* a number or enum that takes its default, or stays as it is */
+#define LUAPOOL_UNSET (-1)          /* where a member says so: take the default, or stay as it is */
 
 struct lua_State;
 
@@ -86,7 +87,8 @@ enum {
     LUAPOOL_LIB_MATH = 32,
     LUAPOOL_LIB_UTF8 = 64,
     LUAPOOL_LIB_DEBUG = 128,
-    LUAPOOL_LIB_ALL = 255
+    LUAPOOL_LIB_ALL = 255,
+    LUAPOOL_LIB_NONE = 256
 };
 
 typedef enum luapool_task_status {
@@ -123,27 +125,32 @@ typedef struct luapool_task_event {
 
 typedef struct luapool_stats luapool_stats;
 
-/* How a host takes part in its pools. Every member may be NULL. Callbacks run on several threads at once.
+/* How a host takes part in its pools. Every member may be zero. Callbacks run on several threads at once.
  * `data` must outlive the pool, its futures and any stuck worker. A pool that a task makes inherits all
  * of this from the task's pool. */
 typedef struct luapool_host {
     void *data;
     /* Prepares each new worker state, before `init`, on the thread that will use it. It may raise a Lua
-     * error, which fails the waiting tasks. What it leaves is the baseline. */
+     * error, which fails the waiting tasks. What it leaves is the baseline. It also runs, with no
+     * thread_start, for LUAPOOL_CALLER_RUNS and for `terminated`. The state's allocator and warning
+     * function are luapool's, and must stay. */
     void (*open_state)(struct lua_State *L, void *data);
-    /* On each worker thread, first and last. */
+    /* On each worker thread, first and last. A thread lent to a waiting task has that task's number. */
     void (*thread_start)(int worker, void *data);
     void (*thread_stop)(int worker, void *data);
     /* Backs the workers' Lua heaps, with the contract of lua_Alloc. Any thread may free any block. */
     void *(*allocate)(void *data, void *block, size_t old_size, size_t new_size);
-    /* Gets each report in place of stderr, without a final newline. */
+    /* Gets each report in place of stderr, without a final newline. It may be called on any thread, and
+     * from atexit for a pool that still exists. */
     void (*log)(const char *message, void *data);
     /* After each run of a task, on its thread, before its future settles. */
     void (*on_task)(const luapool_task_event *event, void *data);
     /* Once, in the tidying state, with the final counts. */
     void (*on_terminated)(const char *pool, uint64_t pool_id, const luapool_stats *stats, void *data);
-    unsigned libraries; /* LUAPOOL_LIB_ flags */
-    int signal;         /* interrupts running tasks; 0 means SIGURG */
+    unsigned libraries; /* LUAPOOL_LIB_ flags; 0 means all */
+    /* Interrupts running tasks; 0 means SIGURG. luapool_pool_new installs a handler for good, without
+     * SA_RESTART, which passes other senders' signals on to the handler that was there before. */
+    int signal;
 } luapool_host;
 
 /* Start from luapool_options_init. Members mean what the Lua options of the same name mean. */
@@ -154,14 +161,14 @@ typedef struct luapool_options {
     int64_t queue_bytes;
     luapool_grow grow;
     luapool_reset reset;
-    const char *const *keep; /* ends with NULL */
-    double time_limit;
+    const char *const *keep;                     /* ends with NULL */
+    double time_limit;                           /* LUAPOOL_UNSET for none */
     int64_t memory_limit, max_tasks, stack_size; /* 0 means none */
     int nice;                                    /* 0 leaves the priority alone */
     /* Where workers look for modules when a task comes from a thread with no Lua state. */
     const char *package_path, *package_cpath;
-    /* If set, the table at `hooks_index` of this state's stack gives the Lua functions `init`, `before`,
-     * `after` and `terminated`. */
+    /* If set, it gives package.path, cpath and preload unless the two above are set. The table at
+     * `hooks_index` of its stack, unless that is 0, gives `init`, `before`, `after` and `terminated`. */
     struct lua_State *hooks_state;
     int hooks_index;
     luapool_host host;
@@ -225,14 +232,16 @@ LUAPOOL_API luapool_status luapool_pool_shutdown(luapool_pool *pool);
 LUAPOOL_API luapool_status luapool_pool_shutdown_now(luapool_pool *pool, int64_t *cancelled);
 /* Cancels every task and leaves the pool open. */
 LUAPOOL_API luapool_status luapool_pool_cancel_all(luapool_pool *pool, int64_t *cancelled);
-/* LUAPOOL_OK once the pool has terminated and its threads, stuck ones aside, are gone. */
+/* LUAPOOL_OK once the pool has terminated and its threads, stuck ones aside, are gone. This and the next
+ * give LUAPOOL_DEADLOCK on one of the pool's own threads. */
 LUAPOOL_API luapool_status luapool_pool_await_termination(luapool_pool *pool, double timeout);
-/* Shuts down, waits and polls. The caller still owns its reference. */
+/* Shuts down, waits without limit, and polls. The caller still owns its reference. */
 LUAPOOL_API luapool_status luapool_pool_close(luapool_pool *pool);
 
 /* A descriptor that is readable while luapool_pool_poll has callbacks to run. The pool owns it. */
 LUAPOOL_API luapool_status luapool_pool_fd(luapool_pool *pool, int *fd);
-/* Runs, on this thread, the luapool_future_on_poll callbacks of the tasks that have settled. */
+/* Runs, on this thread, the luapool_future_on_poll callbacks of the tasks that have settled. A script's
+ * on_done and await have a descriptor and a poll of their own. */
 LUAPOOL_API luapool_status luapool_pool_poll(luapool_pool *pool, int64_t *ran);
 
 /* ---- Submitting ---- */
@@ -271,14 +280,18 @@ typedef struct luapool_value {
  * failure; pass NULL for `future` to have the task's failure logged instead. A task that the policy
  * drops gives LUAPOOL_OK and a rejected future. Under LUAPOOL_BLOCK the call waits for room. */
 
-/* `argument` stays the caller's; it must last until luapool_future_wait_stopped would succeed. */
+/* `argument` stays the caller's, as does a LUAPOOL_POINTER below. It must last until
+ * luapool_future_wait_stopped would succeed, which for a cancelled or expired task is after its callbacks;
+ * so keep a future if it needs freeing. What such a task returns is dropped. */
 LUAPOOL_API luapool_status luapool_pool_submit(luapool_pool *pool, luapool_function function, void *argument,
                                                const luapool_task_options *options, luapool_future **future);
-/* Copies and pops a callable and the `count` arguments above it, as lua_call takes them. */
+/* Copies and pops a callable and the `count` arguments above it, as lua_call takes them. If they are there,
+ * it pops them after a failure too. */
 LUAPOOL_API luapool_status luapool_pool_submit_lua(luapool_pool *pool, struct lua_State *L, int count,
                                                    const luapool_task_options *options,
                                                    luapool_future **future);
-/* Calls require(module)[function](arguments...), or the module itself if `function` is NULL. */
+/* Calls require(module)[function](arguments...), or the module itself if `function` is NULL. The task's
+ * default name is "module.function". */
 LUAPOOL_API luapool_status luapool_pool_submit_named(luapool_pool *pool, const char *module,
                                                      const char *function, const luapool_value *arguments,
                                                      int count, const luapool_task_options *options,
@@ -298,7 +311,7 @@ typedef struct luapool_error {
 LUAPOOL_API luapool_future *luapool_future_retain(luapool_future *future);
 LUAPOOL_API void luapool_future_release(luapool_future *future);
 
-/* LUAPOOL_REJECTED for NULL. */
+/* LUAPOOL_REJECTED for NULL. A failure that this or luapool_future_error has given counts as read. */
 LUAPOOL_API luapool_task_status luapool_future_status(const luapool_future *future);
 /* LUAPOOL_OK once settled, however the task ended. LUAPOOL_TIMEOUT leaves the task alone. */
 LUAPOOL_API luapool_status luapool_future_wait(luapool_future *future, double timeout);
@@ -317,14 +330,15 @@ LUAPOOL_API luapool_status luapool_future_push_results(luapool_future *future, s
 /* LUAPOOL_NO_RESULT if the task is done or has not settled. */
 LUAPOOL_API luapool_status luapool_future_error(luapool_future *future, luapool_error *error);
 
-/* The future is borrowed for the call. */
+/* The future is borrowed for the call. A pending callback has its own reference to it. */
 typedef void (*luapool_callback)(luapool_future *future, void *data);
-/* Calls back once, on the thread that settles the future, or now if it has settled. The callback may
+/* Calls back once, on the thread that settles the future (a worker, the timer or a canceller),
+ * or now if it has settled. The callback may
  * call luapool, but must not block. */
 LUAPOOL_API luapool_status luapool_future_on_done(luapool_future *future, luapool_callback callback,
                                                   void *data);
 /* Calls back once, from luapool_pool_poll or luapool_pool_close. If the pool's last reference goes first,
- * it calls back as luapool_future_on_done does. */
+ * it calls back as luapool_future_on_done does; after that, this gives LUAPOOL_CLOSED. */
 LUAPOOL_API luapool_status luapool_future_on_poll(luapool_future *future, luapool_callback callback,
                                                   void *data);
 
@@ -358,9 +372,11 @@ LUAPOOL_API void luapool_register_type(struct lua_State *L, const luapool_type *
 
 /* Opens the Lua module, for luaL_requiref or package.preload. Raises. */
 LUAPOOL_API int luaopen_luapool(struct lua_State *L);
-/* Pushes the pool for a script; the Lua value has its own reference. Raises. */
+/* Pushes the pool for a script; the Lua value has its own reference. Closing the state does not wait
+ * for a pool that was made in C. Raises. */
 LUAPOOL_API void luapool_pool_push(struct lua_State *L, luapool_pool *pool);
-/* The pool at `index`, borrowed from the Lua value, or NULL. */
+/* The pool at `index`, borrowed from the Lua value, or NULL. One that a script made shuts down when its
+ * state closes, even if it has been retained. */
 LUAPOOL_API luapool_pool *luapool_pool_from(struct lua_State *L, int index);
 /* Sets what pools made by scripts in `L` start from: `host`, `time_limit`, `memory_limit`, and
  * `sizing.max` as the size of a pool that gives none. Raises. */

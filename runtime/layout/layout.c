@@ -47,6 +47,16 @@ static bool userdata_holds(lua_State *L, int metatable) {
            block->metatable == lua_topointer(L, metatable);
 }
 
+static bool thread_holds(lua_State *L) {
+    lua_State *coroutine = lua_newthread(L);
+    int results;
+    lua_pushcfunction(coroutine, lua_error);
+    lua_pushboolean(coroutine, true);
+    int status = lua_resume(coroutine, L, 1, &results);
+    const struct raw_thread *raw = (const void *)coroutine;
+    return raw->tag == LUA_TTHREAD && raw->status == status && raw->allows_hooks == 1;
+}
+
 void layout_prove(lua_State *L) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static bool decided;
@@ -67,7 +77,7 @@ void layout_prove(lua_State *L) {
     bool holds =
         !getenv("LUAPOOL_PORTABLE") && sizeof(lua_Integer) == 8 && sizeof(lua_Number) == 8 &&
         table_holds(lua_topointer(L, top + 1), lua_topointer(L, top + 2), lua_tostring(L, top + 3)) &&
-        closures_hold(L, top + 4, top + 5) && userdata_holds(L, top + 2);
+        closures_hold(L, top + 4, top + 5) && userdata_holds(L, top + 2) && thread_holds(L);
     lua_settop(L, top);
 
     pthread_mutex_lock(&lock);
@@ -230,8 +240,8 @@ size_t layout_capacity(const void *table) {
     return layout_known ? layout_node_count(table) + layout_array_size(table) : 0;
 }
 
-/* Lua resizes a table only when a new key collides and no node is free. This is the one private field that
- * is ever written: declaring the free nodes used up, which is a state that Lua's tables reach anyway. */
+/* Lua resizes a table only when a new key collides and no node is free. This declares the free
+ * nodes used up, which is a state that Lua's tables reach anyway. */
 void layout_shrink(lua_State *L, int index) {
     if (!layout_known) return;
     struct raw_table *table = (struct raw_table *)lua_topointer(L, index);

@@ -80,6 +80,11 @@ struct raw_userdata {
     const void *metatable;
 };
 
+struct raw_thread {
+    void *next;
+    uint8_t tag, marked, status, allows_hooks;
+};
+
 /* Set once, by the first layout_prove to finish. */
 extern bool layout_known;
 /* Raises if out of memory. */
@@ -213,6 +218,11 @@ static inline bool layout_cell_open(const struct raw_upvalue *upvalue) {
 /* The same for all closures of one function; without the layout, the closure itself. */
 static inline const void *layout_prototype(const struct raw_closure *closure) {
     return layout_known ? closure->prototype : closure;
+}
+
+/* An error raised by a hook leaves hooks off in the coroutine that it kills. */
+static inline void layout_allow_hooks(lua_State *coroutine) {
+    if (layout_known) ((struct raw_thread *)coroutine)->allows_hooks = 1;
 }
 
 /* For a block that the allocator gave to a userdata. False if it cannot tell. */

@@ -119,13 +119,20 @@ uint64_t os_entropy(void) {
 
 /* ---- Threads ---- */
 
+/* These are raised by the thread's own doing. */
+static bool is_synchronous(int signal) {
+    return signal == SIGSEGV || signal == SIGBUS || signal == SIGFPE || signal == SIGILL ||
+           signal == SIGTRAP || signal == SIGABRT;
+}
+
 bool os_thread_start(pthread_t *thread, size_t stack_size, void *(*main)(void *), void *argument) {
-    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGABRT, SIGPROF};
+
     pthread_attr_t attributes;
     if (pthread_attr_init(&attributes) != 0) return false;
     sigset_t blocked, saved;
     sigfillset(&blocked);
-    for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) sigdelset(&blocked, faults[i]);
+    for (int signal = 1; signal < NSIG; signal++)
+        if (is_synchronous(signal) || signal == SIGPROF) sigdelset(&blocked, signal);
     pthread_sigmask(SIG_SETMASK, &blocked, &saved);
     bool started = (stack_size == 0 || pthread_attr_setstacksize(&attributes, stack_size) == 0) &&
                    pthread_create(thread, &attributes, main, argument) == 0;
@@ -145,6 +152,20 @@ void os_thread_name(const char *name, const char *suffix) {
 }
 
 bool os_thread_nice(int nice) { return setpriority(PRIO_PROCESS, (id_t)syscall(SYS_gettid), nice) == 0; }
+
+size_t os_stack_left(void) {
+    static _Thread_local struct {
+        void *lowest;
+        size_t size;
+    } stack;
+    pthread_attr_t attributes;
+    if (!stack.lowest && pthread_getattr_np(pthread_self(), &attributes) == 0) {
+        pthread_attr_getstack(&attributes, &stack.lowest, &stack.size);
+        pthread_attr_destroy(&attributes);
+    }
+    size_t left = (uintptr_t)__builtin_frame_address(0) - (uintptr_t)stack.lowest;
+    return left <= stack.size ? left : SIZE_MAX; /* a host may run on stacks of its own */
+}
 
 /* ---- Signals ---- */
 
@@ -174,14 +195,15 @@ OS_SIGNAL_SAFE static void on_signal(int signal, siginfo_t *info, void *context)
 
 int os_signal_claim(int signal, void (*handler)(void)) {
     if (signal == 0) signal = DEFAULT_SIGNAL;
-    if (signal < 0 || signal >= NSIG) return 0;
+    if (signal < 0 || signal >= NSIG || is_synchronous(signal)) return 0;
     /* No SA_RESTART: a task that is blocked in a system call must come out of it. */
-    struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO}, current;
+    struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK}, current;
     pthread_mutex_lock(&claim_lock);
     if (!claimed_handler) claimed_handler = handler;
     bool claimed = sigaction(signal, NULL, &current) == 0;
     if (claimed && current.sa_sigaction != on_signal) {
         earlier_actions[signal] = current;
+        action.sa_mask = current.sa_mask;
         claimed = sigaction(signal, &action, NULL) == 0;
     }
     pthread_mutex_unlock(&claim_lock);
@@ -249,6 +271,18 @@ pid_t os_shell(const char *command, int child_end, int *pipe_end) {
     }
     errno = error;
     return error ? -1 : child;
+}
+
+void os_kill_family(pid_t process) {
+    char text[1024];
+    kill(process, SIGSTOP); /* so that it starts no more */
+    snprintf(text, sizeof text, "/proc/%d/task/%d/children", process, process);
+    FILE *children = fopen(text, "re");
+    char *next = children ? fgets(text, sizeof text, children) : NULL;
+    if (children) fclose(children);
+    for (long child; next && (child = strtol(next, &next, 10)) > 0 && *next == ' ';)
+        os_kill_family((pid_t)child);
+    kill(process, SIGKILL);
 }
 
 void *os_symbol_beside(const void *address, const char *name) {

@@ -97,6 +97,8 @@ extern unsigned os_fork_generation;
 bool os_thread_start(pthread_t *thread, size_t stack_size, void *(*main)(void *), void *argument);
 void os_thread_name(const char *name, const char *suffix);
 bool os_thread_nice(int nice);
+/* SIZE_MAX if it cannot tell. */
+size_t os_stack_left(void);
 
 /* Has `handler` called for os_signal_send; other senders still reach the earlier handler. Returns the
  * signal (the default for 0), or 0 if it cannot be used. */
@@ -116,6 +118,9 @@ void os_event_clear(int event);
 /* Runs `command` in the shell with no signal blocked. With a `child_end` of 0 or 1, *pipe_end gets a pipe
  * to that descriptor of the child. Returns -1 and sets errno after a failure. */
 pid_t os_shell(const char *command, int child_end, int *pipe_end);
+
+/* Kills a child and its descendants. A process group would do, but would take them off the terminal. */
+void os_kill_family(pid_t process);
 
 /* A symbol of the shared library that holds `address`, or NULL. */
 void *os_symbol_beside(const void *address, const char *name);

@@ -27,7 +27,7 @@ static int l_on_change(lua_State *L) {
 }
 
 static int l_on_reset(lua_State *L) {
-    if (state_of(L)->config->reset == LUAPOOL_RESET_ROLLBACK) state_add_reset_hook(L, state_of(L));
+    if (state_of(L)->config->reset == LUAPOOL_RESET_ROLLBACK) state_add_reset_hook(L, state_of(L), false);
     return 0;
 }
 
@@ -98,6 +98,7 @@ void adapter_install(lua_State *L, struct state *state, const char *name, int mo
         lua_iscfunction(L, -1) && lua_tocfunction(L, -1) != l_luv_run; /* not a mock, or done */
     lua_settop(L, top);
     if (!is_original) return;
+    if (is_luv) loader_anchor(L, state, name, module);
     if (is_luv) catch_luv_errors(L, module);
     const char *source = is_luv ? luv_adapter : cjson_adapter;
     if (luaL_loadbufferx(L, source, strlen(source), "=luapool", "t") != LUA_OK) lua_error(L);

@@ -148,7 +148,8 @@ void environment_refresh(lua_State *L, struct site *site) {
 /* ---- Applying ---- */
 
 /* What `init` or the host made of a path stays in front of whatever a submitter brings later.
- * state->paths holds, for each, the last one applied and then that front. Returns whether there is one. */
+ * state->paths holds, for each, the last one applied, that front, and at -which Lua's default. Returns
+ * whether there is one. */
 static bool apply_path(lua_State *L, struct state *state, int which, int path) {
     int paths = lua_gettop(L) + 1, package = paths + 1, current = paths + 2, front = paths + 4;
     push_registered(L, state->paths);
@@ -158,9 +159,15 @@ static bool apply_path(lua_State *L, struct state *state, int which, int path) {
     if (edited) lua_pushvalue(L, current);
     if (!edited) lua_rawgeti(L, paths, 2 * which + 2);
     bool has_front = lua_isstring(L, front);
-    if (!lua_isstring(L, path))
+    if (lua_isnil(L, front - 1)) { /* the first time */
         lua_pushvalue(L, current);
-    else if (has_front && !strstr(lua_tostring(L, path), lua_tostring(L, front)))
+        lua_rawseti(L, paths, -which);
+    }
+    if (!lua_isstring(L, path)) {
+        lua_rawgeti(L, paths, -which);
+        lua_replace(L, path);
+    }
+    if (has_front && lua_isstring(L, path) && !strstr(lua_tostring(L, path), lua_tostring(L, front)))
         lua_pushfstring(L, "%s;%s", lua_tostring(L, front), lua_tostring(L, path));
     else
         lua_pushvalue(L, path);

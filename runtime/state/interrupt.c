@@ -133,6 +133,7 @@ static int l_resume(lua_State *L) {
 
 /* Runs the coroutine's __close handlers. After an error, moves that to L. */
 static int unwind(lua_State *L, lua_State *coroutine) {
+    layout_allow_hooks(coroutine);
     switch_to(state_of(L), coroutine);
     int status = lua_resetthread(coroutine);
     switch_to(state_of(L), L);

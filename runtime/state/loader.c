@@ -5,13 +5,14 @@
  * That record is a unit; `require` replays it for each task that asks. A worker_local is built the same way.
  *
  * A unit is a Lua list: the epoch of its last replay in a task and in a load, and then its steps, each a
- * list of changes or a unit that it required. */
+ * list of changes or a unit that it required. It NEEDS the units whose tables it changed: one that it did
+ * not require itself just happened to be there. */
 #include <lualib.h>
 #include <stdio.h>
 
 #include "state/state.h"
 
-enum { LOADER_DATA = -1, FIRST_STEP = 3 };
+enum { NEEDS = -2, LOADER_DATA = -1, FIRST_STEP = 3 };
 enum unit_kind { UNIT_MODULE, UNIT_VALUE, UNIT_INIT };
 
 static bool rolls_back(const struct state *state) {
@@ -60,6 +61,9 @@ static bool replay_steps(lua_State *L, struct state *state, int unit, struct rep
             lua_rawseti(L, replay->log, ++replay->length);
         }
     }
+    lua_settop(L, step - 1);
+    if (fits && lua_rawgeti(L, unit, NEEDS) != LUA_TNIL)
+        for (lua_pushnil(L); fits && lua_next(L, step); lua_pop(L, 1)) fits = is_replayed(L, state, step + 1);
     lua_settop(L, step - 1);
     return fits;
 }
@@ -114,7 +118,7 @@ static bool require_unit(lua_State *L, struct state *state, int unit) {
 }
 
 void loader_replay(lua_State *L, struct state *state) {
-    if (lua_istable(L, -1) && rolls_back(state)) require_unit(L, state, lua_gettop(L));
+    if (lua_istable(L, -1) && !state->fragile) require_unit(L, state, lua_gettop(L));
     lua_pop(L, 1);
 }
 
@@ -155,14 +159,31 @@ static void exempt_kept(lua_State *L, struct state *state) {
     }
 }
 
-static void watch_effects(lua_State *L, struct state *state, int changes) {
+static void note_need(lua_State *L, const struct state *state, int unit, int target) {
+    int top = lua_gettop(L), owner = top + 4;
+    push_registered(L, state->owners);
+    push_registered(L, state->watch.seen);
+    raw_lookup(L, top + 2, target);
+    if (raw_lookup(L, top + 1, top + 3) == LUA_TTABLE && !lua_rawequal(L, owner, unit)) {
+        if (lua_rawgeti(L, unit, NEEDS) == LUA_TNIL) lua_newtable(L);
+        lua_pushboolean(L, true);
+        raw_store(L, lua_gettop(L) - 1, owner);
+        lua_rawseti(L, unit, NEEDS);
+    }
+    lua_settop(L, top);
+}
+
+/* Watches what the changes lead to. Until the load is `finished`, not its entries in package.loaded. */
+static void watch_effects(lua_State *L, struct state *state, int unit, int changes, bool finished) {
     int target = lua_gettop(L) + 1;
     for (lua_Integer i = 0, length = changes_length(L, changes); i < length;
          i += CHANGE_SLOTS, lua_settop(L, target - 1)) {
         lua_rawgeti(L, changes, i + CHANGE_TARGET);
         lua_rawgeti(L, changes, i + CHANGE_KEY);
         lua_rawgeti(L, changes, i + CHANGE_NEW);
+        note_need(L, state, unit, target);
         if (lua_topointer(L, target) == state->site->transfer->loaded_table) {
+            if (!finished) continue;
             push_registered(L, state->known_loaded);
             lua_pushvalue(L, target + 2);
             raw_store(L, target + 3, target + 1);
@@ -171,6 +192,18 @@ static void watch_effects(lua_State *L, struct state *state, int changes) {
         watch_walk(L, &state->watch, WALK_WATCH);
         watch_walk(L, &state->watch, WALK_WATCH);
     }
+}
+
+static void watch_unit(lua_State *L, struct state *state, int unit, bool finished) {
+    size_t position = watch_table_count(&state->watch);
+    for (lua_Integer i = FIRST_STEP; lua_rawgeti(L, unit, i) != LUA_TNIL; i++, lua_pop(L, 1))
+        watch_effects(L, state, unit, lua_gettop(L), finished);
+    push_registered(L, state->owners);
+    while (!state->in_init && position++ < watch_table_count(&state->watch)) {
+        lua_pushvalue(L, unit);
+        lua_rawseti(L, -2, (lua_Integer)position);
+    }
+    lua_pop(L, 2);
 }
 
 static void note_growth(struct state *state, const char *name, size_t earlier_bytes) {
@@ -191,10 +224,9 @@ static void extend_baseline(lua_State *L, struct state *state, int unit, enum un
     checkpoint(L, state, unit);
     exempt_kept(L, state);
     lua_pushvalue(L, -1);
-    watch_walk(L, &state->watch, kind == UNIT_VALUE ? WALK_EXEMPT : WALK_WATCH);
-    for (lua_Integer i = FIRST_STEP; lua_rawgeti(L, unit, i) != LUA_TNIL; i++, lua_pop(L, 1))
-        watch_effects(L, state, lua_gettop(L));
-    lua_pop(L, 1);
+    if (kind == UNIT_VALUE) watch_walk(L, &state->watch, WALK_EXEMPT);
+    watch_unit(L, state, unit, true);
+    if (kind != UNIT_VALUE) watch_walk(L, &state->watch, WALK_WATCH);
     watch_walk_roots(L, &state->watch);
     note_growth(state, name, earlier_bytes);
 }
@@ -261,6 +293,8 @@ static int load_unit(lua_State *L, struct state *state, int count, enum unit_kin
         leave_task(L, state);
     } else {
         checkpoint(L, state, lua_gettop(L));
+        /* What the inner load adds to the outer one's globals is then seen for what it is. */
+        if (!state->in_init && !state->config->keep[0]) watch_unit(L, state, lua_gettop(L), false);
         lua_pushnil(L);
     }
     lua_rotate(L, unit, 3);
@@ -285,6 +319,7 @@ static int load_unit(lua_State *L, struct state *state, int count, enum unit_kin
         lua_pop(L, 1);
     }
     if (status != LUA_OK && kind == UNIT_MODULE) set_unit(L, state, name, 0);
+    if (status != LUA_OK) state_drop_reset_hooks(L, state, unit);
     state->loading--;
     lua_pushvalue(L, outer);
     lua_rawseti(L, LUA_REGISTRYINDEX, state->current_unit);
@@ -298,7 +333,10 @@ static int load_unit(lua_State *L, struct state *state, int count, enum unit_kin
 
 void loader_build_value(lua_State *L, struct state *state) {
     if (!rolls_back(state)) {
-        lua_call(L, 0, 1);
+        state->plain_loading++;
+        int status = lua_pcall(L, 0, 1, 0);
+        state->plain_loading--;
+        if (status != LUA_OK) lua_error(L);
         lua_pushnil(L);
         return;
     }
@@ -339,10 +377,21 @@ static bool task_changed_package(lua_State *L, struct state *state) {
     return changed;
 }
 
+void loader_anchor(lua_State *L, const struct state *state, const char *name, int module) {
+    push_registered(L, state->anchors);
+    if (raw_field(L, -1, name) == LUA_TNIL) {
+        lua_pushvalue(L, module);
+        raw_set_field(L, -3, name);
+    }
+    lua_pop(L, 2);
+}
+
 static int l_load_plainly(lua_State *L) {
     push_registered(L, state_of(L)->plain_require);
     lua_pushvalue(L, 1);
     lua_call(L, 1, 2);
+    const char *extension = lua_type(L, 3) == LUA_TSTRING ? strrchr(lua_tostring(L, 3), '.') : NULL;
+    if (extension && strcmp(extension, ".so") == 0) loader_anchor(L, state_of(L), lua_tostring(L, 1), 2);
     adapter_install(L, state_of(L), lua_tostring(L, 1), 2);
     return 2;
 }

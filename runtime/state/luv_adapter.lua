@@ -5,7 +5,7 @@
 local uv, on_change, on_reset, stays = ... -- `stays` is one for the state, however often luv is loaded
 local walk, run, loop_alive = uv.walk, uv.run, uv.loop_alive
 local close, is_closing, has_ref, ref, unref = uv.close, uv.is_closing, uv.has_ref, uv.ref, uv.unref
-local pcall = pcall
+local error, pcall = error, pcall
 
 local was_loading = true
 on_change(function(loading)
@@ -34,3 +34,22 @@ on_reset(function()
     if not is_closing(held[i]) then ref(held[i]) end
   end
 end)
+
+-- libuv resumes its wait after a signal. A timer that keeps no loop alive lets an interrupt reach Lua code.
+local TICK_MS = 50
+local new_timer, timer_start, timer_stop, ticker = uv.new_timer, uv.timer_start, uv.timer_stop, nil
+
+local function stop_ticking(ok, ...)
+  pcall(timer_stop, ticker) -- the task may have closed every handle
+  if not ok then error((...), 0) end
+  return ...
+end
+
+function uv.run(mode)
+  if mode ~= nil and mode ~= "default" then return run(mode) end
+  local usable, closing = pcall(is_closing, ticker)
+  if not usable or closing then ticker = new_timer() end
+  unref(ticker)
+  timer_start(ticker, TICK_MS, TICK_MS, function() end)
+  return stop_ticking(pcall(run))
+end

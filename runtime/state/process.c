@@ -2,7 +2,6 @@
  * child, would have the whole process ignore Ctrl-C meanwhile, and could not be interrupted. */
 #include <errno.h>
 #include <lualib.h>
-#include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -29,7 +28,7 @@ static struct child start_child(const char *command, int child_end, int *pipe_en
 
 static void kill_if_abandoned(struct child child) {
     if (runner_must_stop(this_thread.runner) || (is_interrupted() && !child.cleans_up))
-        kill(child.id, SIGKILL);
+        os_kill_family(child.id);
 }
 
 static int await_child(lua_State *L, struct child child) {
@@ -68,7 +67,7 @@ static int l_popen(lua_State *L) {
     pipe->stream.f = fdopen(descriptor, mode);
     if (!pipe->stream.f) {
         close(descriptor);
-        kill(pipe->child.id, SIGKILL);
+        os_kill_family(pipe->child.id);
         await_child(L, pipe->child);
         raise_no_memory(L);
     }

@@ -27,13 +27,48 @@ void list_call(lua_State *L, int list, int count) {
     lua_settop(L, top - count);
 }
 
-void state_add_reset_hook(lua_State *L, struct state *state) {
+void state_add_reset_hook(lua_State *L, struct state *state, bool needs_load) {
     if (!state->in_init && !state->loading && !state->plain_loading)
         luaL_error(L, "on_reset can be called only in `init` or while a module loads");
     /* A module that goes away with the task takes its hook along. */
     bool lasts = state->in_init || state->loading || state->config->reset != LUAPOOL_RESET_ROLLBACK;
     list_push(L, lasts ? state->reset_hooks : state->task_hooks);
+    if (lasts && needs_load && state->loading && !state->in_init)
+        push_registered(L, state->current_unit);
+    else
+        lua_pushboolean(L, false);
+    lasts ? list_push(L, state->reset_hooks) : lua_pop(L, 1);
     state->has_reset_hooks = true;
+}
+
+void state_drop_reset_hooks(lua_State *L, const struct state *state, int unit) {
+    int hooks = lua_gettop(L) + 1;
+    push_registered(L, state->reset_hooks);
+    renew_table(L, state->reset_hooks, NULL);
+    for (lua_Integer i = 1; lua_rawgeti(L, hooks, i + 1) != LUA_TNIL; i += 2, lua_settop(L, hooks)) {
+        if (lua_rawequal(L, -1, unit)) continue;
+        lua_rawgeti(L, hooks, i);
+        list_push(L, state->reset_hooks);
+        list_push(L, state->reset_hooks);
+    }
+    lua_settop(L, hooks - 1);
+}
+
+static void call_reset_hooks(lua_State *L, struct state *state) {
+    int hooks = lua_gettop(L) + 1;
+    if (state->config->reset != LUAPOOL_RESET_NONE)
+        lua_sethook(L, state->hook, state->hook_mask, state->hook_count);
+    push_registered(L, state->reset_hooks);
+    for (lua_Integer i = 1; lua_rawgeti(L, hooks, i) != LUA_TNIL; i += 2) {
+        lua_rawgeti(L, hooks, i + 1);
+        loader_replay(L, state);
+        lua_call(L, 0, 0);
+    }
+    state->has_reset_hooks = lua_rawlen(L, hooks) > 0;
+    list_call(L, state->task_hooks, 0);
+    push_registered(L, state->task_hooks);
+    if (lua_rawlen(L, -1) > 0) renew_table(L, state->task_hooks, NULL);
+    lua_settop(L, hooks - 1);
 }
 
 void state_note_handle(struct state *state) {
@@ -50,13 +85,16 @@ void renew_table(lua_State *L, int reference, const char *mode) {
     lua_rawseti(L, LUA_REGISTRYINDEX, reference);
 }
 
-static void roll_back(lua_State *L, struct state *state) {
+void state_clear_locals(lua_State *L, const struct state *state) {
     struct site *site = state->site;
-    if (site->has_locals) {
-        renew_table(L, site->locals, "k");
-        renew_table(L, site->inherited, "k");
-        site->has_locals = site->has_inherited = false;
-    }
+    if (!site->has_locals) return;
+    renew_table(L, site->locals, "k");
+    renew_table(L, site->inherited, "k");
+    site->has_locals = site->has_inherited = false;
+}
+
+static void roll_back(lua_State *L, struct state *state) {
+    state_clear_locals(L, state);
     if (state->config->reset != LUAPOOL_RESET_ROLLBACK) return;
     state->epochs[0]++;
     state->replayed = false;
@@ -88,16 +126,7 @@ static bool is_crowded(const struct state *state) {
 /* The hooks come first, so that they see what the task left in their module. */
 static int l_reset(lua_State *L) {
     struct state *state = state_of(L);
-    if (state->has_reset_hooks) {
-        if (state->config->reset != LUAPOOL_RESET_NONE)
-            lua_sethook(L, state->hook, state->hook_mask, state->hook_count);
-        list_call(L, state->reset_hooks, 0);
-        list_call(L, state->task_hooks, 0);
-        push_registered(L, state->task_hooks);
-        if (lua_rawlen(L, -1) > 0) renew_table(L, state->task_hooks, NULL);
-        push_registered(L, state->reset_hooks);
-        state->has_reset_hooks = lua_rawlen(L, -1) > 0;
-    }
+    if (state->has_reset_hooks) call_reset_hooks(L, state);
     if (state->config->reset == LUAPOOL_RESET_FRESH) return 0;
     roll_back(L, state);
     state_collect_leftovers(L, state);

@@ -33,7 +33,7 @@ static void open_libraries(lua_State *L, unsigned chosen) {
         {LUA_DBLIBNAME, luaopen_debug, LUAPOOL_LIB_DEBUG},
     };
     for (size_t i = 0; i < sizeof libraries / sizeof *libraries; i++) {
-        if ((chosen & libraries[i].flag) != libraries[i].flag) continue;
+        if (chosen && (chosen & libraries[i].flag) != libraries[i].flag) continue;
         luaL_requiref(L, libraries[i].name, libraries[i].open, true);
         lua_pop(L, 1);
     }
@@ -63,9 +63,10 @@ static void open_own(lua_State *L, struct state *state) {
     int *slots[] = {&state->function, &state->carried,      &state->traceback,      &state->stop_error,
                     &state->journal,  &state->current_unit, &state->saved_settings, &state->joins};
     for (size_t i = 0; i < sizeof slots / sizeof *slots; i++) *slots[i] = reserve_slot(L);
-    int *tables[] = {&state->paths,        &state->known_globals, &state->units,
-                     &state->known_loaded, &state->reset_hooks,   &state->task_hooks,
-                     &state->change_hooks, &state->replay_log,    &state->function_modules};
+    int *tables[] = {&state->paths,        &state->known_globals,   &state->units,
+                     &state->known_loaded, &state->reset_hooks,     &state->task_hooks,
+                     &state->change_hooks, &state->replay_log,      &state->anchors,
+                     &state->owners,       &state->function_modules};
     for (size_t i = 0; i < sizeof tables / sizeof *tables; i++) *tables[i] = register_table(L, NULL);
     state->site = site_of(L);
     state->site->transfer->borrow = borrow_string;
@@ -132,6 +133,7 @@ static int l_build(lua_State *L) {
     loader_run_init(L, state);
     state->heap.limit = SIZE_MAX;
     state->in_init = false;
+    state_clear_locals(L, state);
     settings_save(L, state);
     push_registered(L, state->known_globals);
     lua_pushglobaltable(L);
@@ -183,6 +185,7 @@ struct state *state_open(struct state_config *config, struct runner *runner, str
 void state_close(struct state *state) {
     if (!state) return;
     state->doomed = true; /* finalizers that require a module get it the plain way */
+    state->epochs[0]++;
     if (state->L) lua_close(state->L);
     counted_release(state->environment);
     message_clear(&state->warning);

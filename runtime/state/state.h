@@ -73,7 +73,8 @@ struct state {
     int saved_settings, joins, randomseed;
 
     /* loader.c */
-    int plain_require, units, known_loaded, journal, replay_log;
+    int plain_require, units, known_loaded, journal, replay_log, anchors;
+    int owners;           /* the position of a watched table -> the unit that made it */
     int function_modules; /* name, module, ... of those that a chunk's function captured */
     bool noting_modules;
     int loading;       /* the depth of loads on the baseline */
@@ -86,7 +87,8 @@ struct state {
     size_t largest_bytes;
 
     /* reset.c */
-    int reset_hooks, task_hooks, change_hooks; /* lists of functions */
+    int reset_hooks, task_hooks,
+        change_hooks; /* lists of functions; in the first, each followed by its unit or false */
     bool has_reset_hooks, has_change_hooks;
     int slow_resets;
     struct watch watch;
@@ -137,8 +139,8 @@ void state_on_signal(void);
 void state_check_interrupt(lua_State *L, struct state *state);
 /* The userdata on top is a handle: its finalizer is no reason to collect at once. */
 void state_note_handle(struct state *state);
-/* Pops a function, to be called after each task. */
-void state_add_reset_hook(lua_State *L, struct state *state);
+/* Pops a function, to be called after each task; with the effects of the current load, if it `needs_load`. */
+void state_add_reset_hook(lua_State *L, struct state *state, bool needs_load);
 /* Pops a function and calls it on the baseline, for one result that is never rolled back. Pushes that, and
  * then a record of the call's effects for loader_replay. */
 void loader_build_value(lua_State *L, struct state *state);
@@ -168,6 +170,12 @@ void settings_bring_back(lua_State *L, struct state *state, int stash);
 /* Requires the function_modules. False if one is no longer the same. */
 bool loader_require_again(lua_State *L, struct state *state);
 void renew_table(lua_State *L, int reference, const char *mode);
+/* Keeps the first value that a C module gave. Its library may hold pointers into that, and use them when
+ * it is opened again. */
+void loader_anchor(lua_State *L, const struct state *state, const char *name, int module);
+/* Forgets the reset hooks of a load that failed. */
+void state_drop_reset_hooks(lua_State *L, const struct state *state, int unit);
+void state_clear_locals(lua_State *L, const struct state *state);
 void loader_open(lua_State *L, struct state *state);
 /* Pops a function and calls it, making what it leaves the baseline. */
 void loader_run_init(lua_State *L, struct state *state);

@@ -29,6 +29,7 @@ void watch_open(lua_State *L, struct watch *watch) {
     watch->cell_shadows = register_table(L, NULL);
     watch->bearers = register_table(L, NULL);
     watch->seen = register_table(L, "k");
+    watch->known_cells = register_table(L, "v");
     if (luaL_loadstring(L, "local cell; return function() return cell end") != LUA_OK) lua_error(L);
     lua_pushvalue(L, -1);
     watch->holder_factory = luaL_ref(L, LUA_REGISTRYINDEX);
@@ -133,27 +134,30 @@ static void walk_table(struct walker *walker, int table) {
     if (watching) add_table(walker, table);
 }
 
-/* The holder keeps the upvalue alive, and so its id unique, whatever happens to the closure. */
+/* The holder keeps the upvalue alive, and so its id unique, whatever happens to the closure. An exempt one
+ * is remembered only as long as its closure lives. */
 static void walk_upvalue(struct walker *walker, int closure, int upvalue) {
     lua_State *L = walker->L;
     struct watch *watch = walker->watch;
-    struct watched_cell cell = {.upvalue = lua_upvalueid(L, closure, upvalue),
-                                .exempt = walker->mode != WALK_WATCH};
-    if (lua_rawgetp(L, walker->seen, cell.upvalue) != LUA_TNIL) return;
-    lua_Integer count = (lua_Integer)(watch->cells.size / sizeof cell);
-    push_registered(L, watch->cell_shadows);
-    watch_push_holder(L, watch, closure, upvalue);
-    lua_rawseti(L, -2, 2 * count + 1);
+    struct watched_cell cell = {.upvalue = lua_upvalueid(L, closure, upvalue)};
+    push_registered(L, watch->known_cells);
+    int known = lua_gettop(L);
+    if (lua_rawgetp(L, known, cell.upvalue) != LUA_TNIL) return;
     lua_getupvalue(L, closure, upvalue);
-    if (cell.exempt) lua_pushnil(L);
-    if (!cell.exempt) lua_pushvalue(L, -1);
-    lua_rawseti(L, -3, 2 * count + 2);
-    layout_cell_copy(cell.upvalue, &cell.copy);
-    if (!message_append(&watch->cells, &cell, sizeof cell)) raise_no_memory(L);
-    watch->bytes += sizeof cell;
     reach(walker);
-    lua_pushboolean(L, true);
-    lua_rawsetp(L, walker->seen, cell.upvalue);
+    if (walker->mode == WALK_WATCH) {
+        lua_Integer count = (lua_Integer)(watch->cells.size / sizeof cell);
+        push_registered(L, watch->cell_shadows);
+        lua_getupvalue(L, closure, upvalue);
+        lua_rawseti(L, -2, 2 * count + 2);
+        watch_push_holder(L, watch, closure, upvalue);
+        lua_rawseti(L, -2, 2 * count + 1);
+        layout_cell_copy(cell.upvalue, &cell.copy);
+        if (!message_append(&watch->cells, &cell, sizeof cell)) raise_no_memory(L);
+        watch->bytes += sizeof cell;
+    }
+    walker->mode == WALK_WATCH ? lua_pushboolean(L, true) : lua_pushvalue(L, closure);
+    lua_rawsetp(L, known, cell.upvalue);
 }
 
 static void walk_object(struct walker *walker, int object) {

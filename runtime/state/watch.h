@@ -21,7 +21,8 @@ struct watch {
     int bearers;                  /* two to any other value that can have a metatable: itself, that */
     lua_Integer bearer_count;
     bool bearers_touched; /* only then are they looked at */
-    int seen;             /* object or upvalue id -> its position, true, or false if it is exempt */
+    int seen;             /* object -> its position, true, or false if it is exempt */
+    int known_cells;      /* upvalue id -> true, or its closure if it is exempt */
     int holder_factory;
     size_t bytes;
 

@@ -3,8 +3,11 @@
 #include "transfer/names.h"
 
 static bool put_scalars(struct message *message, const luapool_value *values, int count) {
-    for (int i = 0; i < count; i++)
-        if (!put_scalar(message, &values[i])) return false;
+    for (int i = 0; i < count; i++) {
+        luapool_value value = values[i];
+        if (value.type == LUAPOOL_STRING && value.as.string.size == 0) value.as.string.data = "";
+        if (!put_scalar(message, &value)) return false;
+    }
     return true;
 }
 

@@ -41,9 +41,9 @@ function support.shell(command)
   local out, err = folder.path .. "/out", folder.path .. "/err"
   local _, how, code = os.execute(("timeout -s KILL %d sh -c %s </dev/null >%s 2>%s"):format(
     2 * support.PATIENCE, support.quote(command), support.quote(out), support.quote(err)))
-  local result = { status = how == "signal" and 128 + code or code, stdout = support.read(out), stderr = support.read(err) }
-  assert(not result.stderr:find("Sanitizer", 1, true) and not result.stderr:find(": runtime error: ", 1, true), result.stderr)
-  return result
+  local stderr = support.read(err)
+  assert(not stderr:find("Sanitizer", 1, true) and not stderr:find(": runtime error: ", 1, true), stderr)
+  return { status = how == "signal" and 128 + code or code, stdout = support.read(out), stderr = stderr }
 end
 
 -- Runs Lua source as a script in a process of its own, as `shell` does.
