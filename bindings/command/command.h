@@ -37,6 +37,8 @@ void arguments_parse(struct arguments *arguments, int count, char **words);
 
 /* Makes a state, runs everything in it and closes it. Returns false after an uncaught error. */
 bool script_run(const struct arguments *arguments);
+/* For a hook: whether the running function is the one that describes an uncaught error. */
+bool script_is_failing(lua_State *L, lua_Debug *event);
 
 /* ---- coroutines.c: the threads of the script's state ---- */
 

@@ -13,6 +13,12 @@ static int l_describe_error(lua_State *L) {
     return 1;
 }
 
+bool script_is_failing(lua_State *L, lua_Debug *event) {
+    lua_getinfo(L, "f", event);
+    bool is_failing = lua_tocfunction(L, -1) == l_describe_error;
+    return lua_pop(L, 1), is_failing;
+}
+
 static bool succeeded(lua_State *L, int status) {
     if (status == LUA_OK) return true;
     complain("%s", lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : "(an error with no message)");

@@ -31,12 +31,11 @@ static void *await_interrupt(void *unused) {
 
 /* Raises once in each coroutine on the way out to the main one. Those that run after that are clean-up. */
 static void on_hook(lua_State *L, lua_Debug *event) {
-    (void)event;
     bool is_due = lua_gethook(coroutines_main()) == on_hook;
     lua_sethook(L, NULL, 0, 0);
     if (!is_due) return;
     stop_pools();
-    luaL_error(L, "interrupted!");
+    if (!script_is_failing(L, event)) luaL_error(L, "interrupted!");
 }
 
 /* ---- Handlers ---- */
