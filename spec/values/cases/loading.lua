@@ -145,3 +145,31 @@ case("a module that was loaded again", function(run)
   package.loaded.widget = nil
   goes_by_name(run, "widget")
 end)
+
+case("a module whose body is a function that builds it", function(run)
+  local _ <close> = install("local function build()\n" .. SOURCE .. "\nend\nreturn build()")
+  goes_by_name(run, "widget")
+end)
+
+case("a module that exports the function that built it", function(run)
+  local _ <close> = install("local function build()\n" .. SOURCE .. "\nend\nlocal M = build() M.build = build return M")
+  goes_by_name(run, "widget")
+  works(run, require("widget").build())
+end)
+
+case("a module that was minified to one line", function(run)
+  local _ <close> = install((SOURCE:gsub("\n", " ")))
+  goes_by_name(run, "widget")
+end)
+
+case("a module whose functions a factory made at load, over what cannot be copied", function(run)
+  local _ <close> = install [[
+    local lpeg = require "lpeg"
+    local function matcher(pattern)
+      return function(text) return pattern:match(text) end
+    end
+    return { digits = matcher(lpeg.C(lpeg.R "09" ^ 1)), matcher = matcher }
+  ]]
+  local widget = require "widget"
+  same({ "12", "34" }, { run(widget.digits, "12a"), run(function() return widget.digits "34b" end) })
+end)
