@@ -28,7 +28,9 @@ struct context {
     size_t value_count, values_swept;
     int module, core; /* the public table, and what only the Lua half of the module sees */
     int globals;      /* embedded.c */
-    bool interrupted; /* Ctrl-C ended the script's last blocking call */
+    size_t callbacks_pending;
+    int postponed;           /* handle.c */
+    atomic_bool interrupted; /* Ctrl-C ended the script's last blocking call */
     bool closing, closed;
     luapool_options defaults;
 };
@@ -72,6 +74,9 @@ void handle_push(lua_State *L, struct context *context, enum kind kind, void *ob
 /* A new reference; from now on handle_push gives this very userdata. */
 void *handle_take(lua_State *L, struct context *context, enum kind kind, int index);
 void handle_remember(lua_State *L, struct context *context, int index);
+/* Has handles_release_postponed release the handle at `index`. */
+void handle_postpone(lua_State *L, const struct context *context, int index);
+void handles_release_postponed(lua_State *L, const struct context *context);
 _Noreturn void handle_refuse(lua_State *L, enum kind kind, int index);
 
 /* NULL if the value is not such a handle. */
@@ -90,18 +95,18 @@ static inline struct handle *handle_check(lua_State *L, enum kind kind, int inde
 /* ---- waiting.c ---- */
 
 double check_seconds(lua_State *L, int index);
-bool hook_is_pending(void *main);
+bool hook_is_pending(void *context);
 /* The terms of a blocking call whose timeout is at `index`; 0 for one with no limit. */
 static inline struct wait check_wait(lua_State *L, struct context *context, int index) {
     bool forever = index == 0 || lua_isnoneornil(L, index);
+    poke(&context->interrupted, false);
     return (struct wait){forever ? NANOS_NEVER : deadline_after(check_seconds(L, index)),
-                         context->site->state ? NULL : hook_is_pending, context->main};
+                         context->site->state ? NULL : hook_is_pending, context};
 }
 /* Raises for any status but these: LUAPOOL_OK, TIMEOUT and the three refusals give false, and an
  * interruption that came to nothing gives true, to try again. */
 bool should_retry_slowly(lua_State *L, struct context *context, luapool_status status);
 static inline bool should_retry(lua_State *L, struct context *context, luapool_status status) {
-    context->interrupted = false;
     return unlikely(status != LUAPOOL_OK) && should_retry_slowly(L, context, status);
 }
 /* Tells the collector of memory that Lua values now keep alive outside its heap. */

@@ -108,6 +108,7 @@ static int l_on_done(lua_State *L) {
     lua_settop(L, 2);
     tenancy_push_inbox(L, context_of(L), job_pool(job), "on_done");
     inbox_add_future(L, context_of(L), 3, 1, 2);
+    context_of(L)->callbacks_pending++;
     return 0;
 }
 

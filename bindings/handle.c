@@ -32,6 +32,8 @@ void handle_push(lua_State *L, struct context *context, enum kind kind, void *ob
     void **handle = handle_new(L, context, kind);
     *handle = handle_classes[kind]->retain(object);
     handle_remember(L, context, lua_gettop(L));
+    if (context->closing)
+        handle_postpone(L, context, lua_gettop(L)); /* Lua finalizes nothing that is made now */
 }
 
 void *handle_take(lua_State *L, struct context *context, enum kind kind, int index) {
@@ -48,22 +50,49 @@ void handle_refuse(lua_State *L, enum kind kind, int index) {
     __builtin_unreachable();
 }
 
+static void release(lua_State *L, struct handle *handle) {
+    void *object = handle->object;
+    handle->object = NULL;
+    if (object) handle->class->type.release(object);
+    if (handle->class == &pool_class) tenancies_sweep(L, handle->context);
+}
+
+void handle_postpone(lua_State *L, const struct context *context, int index) {
+    lua_pushvalue(L, index);
+    list_push(L, context->postponed);
+}
+
+void handles_release_postponed(lua_State *L, const struct context *context) {
+    push_registered(L, context->postponed);
+    for (lua_Integer i = (lua_Integer)lua_rawlen(L, -1); i > 0; i--) {
+        lua_rawgeti(L, -1, i);
+        release(L, lua_touserdata(L, -1));
+        lua_pushnil(L);
+        lua_rawseti(L, -3, i);
+        lua_pop(L, 1);
+    }
+    lua_pop(L, 1);
+}
+
 static int l_finalize(lua_State *L) {
     struct handle *handle = lua_touserdata(L, 1);
-    bool is_handle = handle && lua_rawlen(L, 1) == sizeof *handle; /* a script can call this on anything */
-    for (int kind = 0; is_handle && kind < KIND_COUNT; kind++) {
-        void *object = handle->object;
-        if (handle->class != handle_classes[kind] || !object) continue;
-        handle->object = NULL;
-        handle->class->type.release(object);
-        if (kind == KIND_POOL) tenancies_sweep(L, handle->context);
-        break;
-    }
+    if (!handle || lua_rawlen(L, 1) != sizeof *handle) return 0; /* a script can call this on anything */
+    int kind = 0;
+    while (kind < KIND_COUNT && handle->class != handle_classes[kind]) kind++;
+    if (kind == KIND_COUNT) return 0;
+    /* With no caller this may be lua_close, which has yet to run the callbacks that may use the handle. */
+    lua_Debug caller;
+    if (unlikely(handle->context->callbacks_pending > 0) && !handle->context->closing &&
+        !lua_getstack(L, 1, &caller))
+        handle_postpone(L, handle->context, 1);
+    else
+        release(L, handle);
     return 0;
 }
 
 void handles_open(lua_State *L, struct context *context) {
     context->handles = register_table(L, "v");
+    context->postponed = register_table(L, NULL);
     for (int kind = 0; kind < KIND_COUNT; kind++) {
         const struct handle_class *class = handle_classes[kind];
         luaL_newmetatable(L, class->type.name);

@@ -163,6 +163,7 @@ static void push_new_entry(lua_State *L, struct context *context, struct local *
     int built = lua_gettop(L) + 1, entry = built + 2;
     lua_pushvalue(L, 1);
     lua_pushcclosure(L, l_build, 1);
+    if (state) lua_getiuservalue(L, 1, 1);
     if (state) loader_build_value(L, state);
     if (!state) lua_call(L, 0, 2);
     struct local **owner = lua_newuserdatauv(L, sizeof(struct local *), ENTRY_SLOTS);

@@ -83,11 +83,7 @@ lua_Integer tenancy_poll(lua_State *L, struct context *context, luapool_pool *po
         lua_pushvalue(L, future - 1);
         lua_pushvalue(L, future);
         int status = lua_pcall(L, 1, 0, 0);
-        if (context->closing) { /* what is made now is never finalized */
-            void **handle = lua_touserdata(L, future);
-            luapool_future_release(*handle);
-            *handle = NULL;
-        }
+        context->callbacks_pending--;
         if (status != LUA_OK && (failed || polling == POLL_ALL_QUIET))
             report(&pool->config.host, "%s: a callback failed: %s", luapool_pool_name(pool),
                    luaL_tolstring(L, -1, NULL));
@@ -97,6 +93,7 @@ lua_Integer tenancy_poll(lua_State *L, struct context *context, luapool_pool *po
         }
         if (++ran == ready && polling != POLL_READY) ready += (lua_Integer)inbox_ready(inbox);
     }
+    if (!context->closing) handles_release_postponed(L, context);
     if (failed) lua_error(L);
     lua_settop(L, tenancy - 1);
     return ran;
@@ -104,9 +101,9 @@ lua_Integer tenancy_poll(lua_State *L, struct context *context, luapool_pool *po
 
 /* ---- Closing the state ---- */
 
-static void finish_pool(const struct context *context, luapool_pool *pool) {
+static void finish_pool(const struct context *context, luapool_pool *pool, bool interrupted) {
     const struct runner *runner = context->site->state ? this_thread.runner : NULL;
-    if (context->interrupted) notice_stop(pool, "the script was interrupted");
+    if (interrupted) notice_stop(pool, "the script was interrupted");
     pool_shutdown(&pool->pool, true);
     nanos complain_at = os_now() + QUIET_WAIT;
     for (luapool_status status = LUAPOOL_TIMEOUT; status == LUAPOOL_TIMEOUT;) {
@@ -146,13 +143,14 @@ static size_t gather(lua_State *L, const struct context *context, struct tenancy
 /* Newest first, as scopes close: a pool's tasks may still use the pools that were made before it. */
 void tenancies_close(lua_State *L, struct context *context) {
     struct tenancy *batch[256];
+    bool interrupted = context->interrupted;
     context->closing = true;
     for (size_t count; (count = gather(L, context, batch, sizeof batch / sizeof(struct tenancy *))) > 0;) {
         qsort((void *)batch, count, sizeof(struct tenancy *), compare_newest_first);
         for (size_t i = 0; i < count; i++) {
             luapool_pool *pool = batch[i]->pool;
             if (!pool_forked(&pool->pool)) {
-                if (pool->owner) finish_pool(context, pool);
+                if (pool->owner) finish_pool(context, pool, interrupted);
                 lua_pushcfunction(L, l_poll_all);
                 lua_pushlightuserdata(L, context);
                 lua_pushlightuserdata(L, pool);
@@ -161,5 +159,6 @@ void tenancies_close(lua_State *L, struct context *context) {
             end_tenancy(L, context, batch[i]);
         }
     }
+    handles_release_postponed(L, context);
     context->closed = true;
 }

@@ -11,9 +11,12 @@ double check_seconds(lua_State *L, int index) {
 }
 
 /* The interpreter answers Ctrl-C by setting just such a hook on the main thread. */
-bool hook_is_pending(void *main) {
+bool hook_is_pending(void *argument) {
+    struct context *context = argument;
     const int mask = LUA_MASKCALL | LUA_MASKRET | LUA_MASKCOUNT;
-    return (lua_gethookmask(main) & mask) == mask && lua_gethookcount(main) == 1;
+    bool pending = (lua_gethookmask(context->main) & mask) == mask && lua_gethookcount(context->main) == 1;
+    if (pending) context->interrupted = true;
+    return pending;
 }
 
 static int l_nothing(lua_State *L) { return (void)L, 0; }
@@ -24,7 +27,6 @@ static void raise_interruption(lua_State *L, struct context *context) {
     } else if (runner_must_stop(this_thread.runner)) { /* a host's own state, run by a C task */
         luaL_error(L, "interrupted!");
     } else {
-        context->interrupted = true;
         if (lua_gethook(L) != lua_gethook(context->main)) luaL_error(L, "interrupted!"); /* in a coroutine */
         lua_pushcfunction(L, l_nothing);
         lua_call(L, 0, 0); /* runs the hook */

@@ -132,8 +132,8 @@ static luapool_status run_for_submitter(struct pool *pool, struct task *task, co
 static luapool_status refuse(struct pool *pool, struct task *task, luapool_status status,
                              const struct wait *wait) {
     luapool_policy policy;
-    for (;;) {
-        policy = task->blocks ? LUAPOOL_BLOCK : pool->sizing.on_full;
+    for (bool blocks = task->blocks;;) { /* once it is admitted, the task may be gone */
+        policy = blocks ? LUAPOOL_BLOCK : pool->sizing.on_full;
         if (status != LUAPOOL_FULL) break;
         if (policy == LUAPOOL_CALLER_RUNS || (policy == LUAPOOL_BLOCK && runner_in(pool))) {
             if (this_thread.runner && this_thread.runner->depth >= RUNNER_MAX_DEPTH) {

@@ -43,7 +43,15 @@ static bool is_unread_failure(const luapool_future *job) {
 
 static void say_failure(luapool_future *job) {
     luapool_error error;
-    future_describe(job, &error);
+    const struct failure *failure = future_describe(job, &error);
+    char text[2048];
+    if (failure && strlen(failure->message) < failure->message_size) { /* it has a zero byte */
+        size_t size = 0;
+        for (size_t i = 0; i < failure->message_size && size < sizeof text - 5; i++)
+            size +=
+                (size_t)snprintf(text + size, 5, failure->message[i] ? "%c" : "\\x0%d", failure->message[i]);
+        error.message = text;
+    }
     bool periodic = job->task.schedule && job->task.schedule->period;
     if (atomic_fetch_or(&job->task.word, TASK_REPORTED) & TASK_REPORTED) return;
     report(&job_pool(job)->config.host, "%s: %s '%s' %s%s: %s%s%s", job_pool(job)->config.pool_name,

@@ -294,7 +294,8 @@ static int load_unit(lua_State *L, struct state *state, int count, enum unit_kin
     } else {
         checkpoint(L, state, lua_gettop(L));
         /* What the inner load adds to the outer one's globals is then seen for what it is. */
-        if (!state->in_init && !state->config->keep[0]) watch_unit(L, state, lua_gettop(L), false);
+        exempt_kept(L, state);
+        watch_unit(L, state, lua_gettop(L), false);
         lua_pushnil(L);
     }
     lua_rotate(L, unit, 3);
@@ -307,7 +308,11 @@ static int load_unit(lua_State *L, struct state *state, int count, enum unit_kin
 
     state->fragile = false;
     state->heap.limit = limit;
+    lua_Hook hook = outermost && state->settings_touched ? lua_gethook(L) : NULL; /* the task's own */
+    int mask = lua_gethookmask(L), hook_count = lua_gethookcount(L);
+    if (hook) lua_sethook(L, NULL, 0, 0);
     int status = lua_pcall(L, count, 2, 0);
+    if (hook && !lua_gethook(L)) lua_sethook(L, hook, mask, hook_count);
     state->doomed |= state->fragile;
     state->heap.limit = SIZE_MAX;
     state->fragile = true;
@@ -332,6 +337,9 @@ static int load_unit(lua_State *L, struct state *state, int count, enum unit_kin
 }
 
 void loader_build_value(lua_State *L, struct state *state) {
+    /* What the factory shares with the module that is loading is that module's, not the value's. */
+    if (rolls_back(state) && state->loading) exempt_kept(L, state);
+    rolls_back(state) && state->loading ? watch_walk(L, &state->watch, WALK_WATCH) : lua_pop(L, 1);
     if (!rolls_back(state)) {
         state->plain_loading++;
         int status = lua_pcall(L, 0, 1, 0);
@@ -351,7 +359,7 @@ void loader_build_value(lua_State *L, struct state *state) {
 /* ---- require ---- */
 
 /* Whether the task has changed where modules come from, other than by requiring some. */
-static bool task_changed_package(lua_State *L, struct state *state) {
+static bool task_changed_package(lua_State *L, struct state *state, bool ignore_loaded) {
     struct watch *watch = &state->watch;
     int top = lua_gettop(L), changes = top + 1, known = top + 2;
     push_registered(L, state->site->package);
@@ -360,6 +368,7 @@ static bool task_changed_package(lua_State *L, struct state *state) {
     count += watch_list_table(L, watch, 0);
     push_registered(L, state->site->preload);
     if (count + watch_list_table(L, watch, 0) > 0) return true;
+    if (ignore_loaded) return false;
     push_registered(L, state->site->transfer->loaded);
     if (watch_list_table(L, watch, 0) == 0) return false;
     lua_newtable(L);
@@ -384,6 +393,13 @@ void loader_anchor(lua_State *L, const struct state *state, const char *name, in
         raw_set_field(L, -3, name);
     }
     lua_pop(L, 2);
+}
+
+/* A C module that has been opened once. A stub in package.loaded is no reason to open it for every task. */
+static bool is_anchored(lua_State *L, const struct state *state, int name) {
+    push_registered(L, state->anchors);
+    bool anchored = raw_lookup(L, -1, name) != LUA_TNIL;
+    return lua_pop(L, 2), anchored;
 }
 
 static int l_load_plainly(lua_State *L) {
@@ -428,7 +444,8 @@ static int l_require(lua_State *L) {
         return lua_settop(L, MODULE), 1;
     }
     bool dropped = recorded && is_replayed(L, state, UNIT); /* from package.loaded, to be loaded again */
-    if (!rolls_back(state) || (!state->loading && (dropped || task_changed_package(L, state))))
+    if (!rolls_back(state) ||
+        (!state->loading && (dropped || task_changed_package(L, state, is_anchored(L, state, NAME)))))
         return require_plainly(L, state);
     if (recorded && !dropped && require_unit(L, state, UNIT)) {
         lua_getfield(L, LOADED, name);

@@ -53,3 +53,11 @@ function uv.run(mode)
   timer_start(ticker, TICK_MS, TICK_MS, function() end)
   return stop_ticking(pcall(run))
 end
+
+-- The loop must outlive the task, and is closed with the state.
+function uv.loop_close()
+  local busy = false
+  walk(function(handle) busy = busy or handle ~= ticker end)
+  if busy then return nil, "EBUSY: resource busy or locked", "EBUSY" end
+  return 0
+end

@@ -3,7 +3,8 @@
 
 enum {
     MOST_COLLECTIONS = 3, /* a finalizer that is still making more after these re-arms itself */
-    TIMED_EVERY = 64,     /* reading the clock costs a quarter of a clean reset */
+    LONGEST_CHAIN = 8,
+    TIMED_EVERY = 64, /* reading the clock costs a quarter of a clean reset */
     LARGE_BASELINE = 256 * 1024,
     SLOW_RESETS_TO_WARN = 8,
     GARBAGE_WORTH_COLLECTING = 4 << 20,
@@ -110,9 +111,24 @@ static void collect(lua_State *L, struct state *state) {
     roll_back(L, state);
 }
 
+/* The head of luaL_ref's free list, which Lua 5.4's releases keep in one of two places. */
+static lua_Integer last_released(lua_State *L) {
+    lua_rawgeti(L, LUA_REGISTRYINDEX, 0);
+    lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_LAST + 1);
+    lua_Integer head = lua_tointeger(L, -1) + lua_tointeger(L, -2);
+    return lua_pop(L, 2), head;
+}
+
 void state_collect_leftovers(lua_State *L, struct state *state) {
     if (state->config->reset != LUAPOOL_RESET_ROLLBACK) return;
-    for (int i = 0; i < MOST_COLLECTIONS && state_made_finalizable(state); i++) collect(L, state);
+    for (int i = 0; i < MOST_COLLECTIONS && state_made_finalizable(state); i++) {
+        /* A finalizer that calls luaL_unref may leave more to finalize: a cursor's connection, say. */
+        lua_Integer released = -1;
+        for (int links = 0; links < LONGEST_CHAIN && released != last_released(L); links++) {
+            released = last_released(L);
+            collect(L, state);
+        }
+    }
     if (state->tasks_run > 0) state->doomed |= state_made_finalizable(state);
 }
 

@@ -122,6 +122,7 @@ static int l_init(lua_State *L) {
 
 static int l_build(lua_State *L) {
     struct state *state = state_of(L);
+    layout_prove(L);
     open_libraries(L, state->config->host.libraries);
     open_own(L, state);
     if (state->config->environment) environment_apply(L, state, state->config->environment);

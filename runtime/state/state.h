@@ -141,8 +141,8 @@ void state_check_interrupt(lua_State *L, struct state *state);
 void state_note_handle(struct state *state);
 /* Pops a function, to be called after each task; with the effects of the current load, if it `needs_load`. */
 void state_add_reset_hook(lua_State *L, struct state *state, bool needs_load);
-/* Pops a function and calls it on the baseline, for one result that is never rolled back. Pushes that, and
- * then a record of the call's effects for loader_replay. */
+/* Pops a factory, and then a function that it calls on the baseline, for one result that is never rolled
+ * back. Pushes that, and then a record of the call's effects for loader_replay. */
 void loader_build_value(lua_State *L, struct state *state);
 /* Pops such a record, and gives the task those effects unless it has them. */
 void loader_replay(lua_State *L, struct state *state);

@@ -163,11 +163,13 @@ static void write_flat_body(struct encoder *encoder, const void *table, size_t e
     write_tag(encoder, TAG_END);
 }
 
-/* An array part of this size gives a list with holes the length that it has here. */
-static size_t array_size_by_length(lua_State *L, int table) {
-    size_t length = lua_rawlen(L, table), entries = 0;
-    for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) entries++;
-    return length <= 4 * entries + 64 ? length : 0;
+/* Without the layout: sizes that give a list with holes the length that it has here. */
+static struct table_shape shape_by_counting(lua_State *L, int table) {
+    size_t length = lua_rawlen(L, table), entries = 0, fields = 0;
+    for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1), entries++)
+        fields += !lua_isinteger(L, -2) || (size_t)lua_tointeger(L, -2) - 1 >= length;
+    return length <= 4 * entries + 64 ? (struct table_shape){length, fields, false}
+                                      : (struct table_shape){0, entries, false};
 }
 
 static int64_t write_table(struct encoder *encoder, int index) {
@@ -187,7 +189,8 @@ static int64_t write_table(struct encoder *encoder, int index) {
     /* A lookup may have run a finalizer, which may have changed the table. */
     if (!plain && shape.flat) shape = layout_shape(L, index);
     if (!hash) write_tag(encoder, shape.flat && nested ? TAG_FLAT : TAG_TABLE);
-    write_varint(encoder, layout_known ? shape.elements : array_size_by_length(L, index));
+    if (!layout_known) shape = shape_by_counting(L, index);
+    write_varint(encoder, shape.elements);
     write_varint(encoder, shape.fields);
     if (hash || !shape.flat || !nested) return announce(encoder, index);
     write_flat_body(encoder, lua_topointer(L, index), shape.elements);
