@@ -149,16 +149,24 @@ TEST("opens only the chosen standard libraries") {
         "end return found";
     for (int i = 0; i < LENGTH(names); i++) {
         luapool_options options = sized(1);
-        options.host.libraries = 1U << i & LUAPOOL_LIB_ALL;
+        options.host.libraries = *names[i] ? 1U << i : LUAPOOL_LIB_NONE;
         luapool_pool *pool = open_pool(options);
         SAME_TEXT(text_of(evaluate(pool, source)), names[i]);
         finish(pool);
     }
 }
 
+TEST("opens every library for a host that names none") {
+    luapool_options options = sized(1);
+    options.host = (luapool_host){.log = record_log};
+    luapool_pool *pool = open_pool(options);
+    EQUAL(outcome_of(evaluate(pool, "assert(coroutine and io and string and debug)")), LUAPOOL_DONE);
+    finish(pool);
+}
+
 TEST("gives tasks a working module when no library is chosen") {
     luapool_options options = sized(1);
-    options.host.libraries = 0;
+    options.host.libraries = LUAPOOL_LIB_NONE;
     luapool_pool *pool = open_pool(options);
     const char *source = "local luapool = require 'luapool'; local inner <close> = luapool.single();"
                          "local future = inner:submit(function() return 1 end);"
