@@ -4,7 +4,8 @@ local support = require "spec.support"
 -- Forks a script that has a busy `pool`, a `finished`, a `running` and a `queued` future, and runs `child` in the
 -- child. Gives what that printed. The child must exit quietly, and the parent's pool carry on.
 local function in_forked_child(child)
-  local result = stop.script([[
+  local folder <close> = support.folder()
+  local script = folder:write("script.lua", stop.PRELUDE .. [[
     local pool = luapool.single { time_limit = 3600, terminated = function() print("parent terminated") end }
     local finished = pool:submit(string.upper, "finished")
     local gate, running = support.occupy(pool)
@@ -12,12 +13,14 @@ local function in_forked_child(child)
     queued:on_done(function() print("parent callback") end)
     local id = assert(probe.fork())
     if id == 0 then ]] .. child .. [[ return end
-    assert(probe.wait(id))
+    local exited, how, status = probe.wait(id)
     gate:close()
+    assert(exited, how .. " " .. status)
     assert(queued:get() == "QUEUED")
   ]])
-  -- LeakSanitizer remarks that the parent's threads are missing.
-  assert.equal("", (stop.exited(result, 0).stderr:gsub("==%d+==Running thread [^\n]*\n", "")))
+  -- What the parent's threads hold has no owner in the child, so a leak check means nothing there.
+  local result = support.shell(("ASAN_OPTIONS=detect_leaks=0 %s %s"):format(support.lua, support.quote(script)))
+  assert.equal("", stop.exited(result, 0).stderr)
   return (assert(result.stdout:match("^(.-)parent terminated\nparent callback\n$"), result.stdout))
 end
 

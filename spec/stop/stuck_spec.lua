@@ -1,3 +1,4 @@
+local endless = require "spec.support.stop_endless"
 local luapool = require "luapool"
 local probe = require "stop_probe"
 local stop = require "spec.support.stop"
@@ -81,18 +82,36 @@ describe("a task that cannot be stopped", function()
     assert.equal("BACK", pool:submit(string.upper, "back"):get(PATIENCE))
   end)
 
-  it("is left behind by a script that ends, whether in a pattern match or a finalizer", function()
-    local result = stop.script [[
-      local pool = luapool.fixed(2)
-      local futures = {
-        stop.start(pool, function(ready) return ready(), ("a"):rep(200):find(("a*"):rep(40) .. "b") end),
-        stop.start(pool, function(ready) setmetatable({}, { __gc = function() return ready(), stop.spin() end }) end),
-      }
-      luapool.sleep(0.05)
-      pool:cancel_all()
-      print(futures[1]:status(), futures[2]:status(), pool:submit(string.upper, "next"):get())
-    ]]
-    stop.exited(result, 0, "cancelled\tcancelled\tNEXT\n")
+  for _, name in ipairs(stop.names(endless.unstoppable)) do
+    it("in " .. name .. " is replaced, and left behind by a script that ends", function()
+      stop.exited(stop.script(([[
+        local task, pool, future = require("spec.support.stop_endless").unstoppable[%q], luapool.single()
+        repeat -- on a loaded machine the interrupt may come before the task is beyond it
+          future = stop.start(pool, task)
+          luapool.sleep(0.01)
+          future:cancel()
+          assert(pool:submit(string.upper, "next"):get() == "NEXT")
+        until not future:stopped(0)
+        print(future:status(), pool:stats().stuck)
+      ]]):format(name)), 0, "cancelled\t1\n")
+    end)
+  end
+
+  it("fails the task that was running it on its own thread, and the pool carries on", function()
+    local pool, _ <close> = stop.pool()
+    local children = luapool.channel()
+    local parent = pool:submit(function()
+      local child = pool:submit(probe.hold)
+      children:send(child)
+      child:wait()
+    end)
+    support.eventually(function() return probe.held() == 1 end)
+    select(2, children:receive()):cancel()
+    assert.equal("failed", stop.failure(parent).kind)
+    assert.equal("NEXT", pool:submit(string.upper, "next"):get(PATIENCE))
+    release()
+    assert.is_true(parent:stopped(PATIENCE))
+    await_stuck(pool, 0)
   end)
 
   for _, reset in ipairs { "rollback", "fresh" } do

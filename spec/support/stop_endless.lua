@@ -191,7 +191,23 @@ local event_loops = {
   ["a ticking cqueues loop"] = function(ready)
     cqueues_loop(function() while true do ready(require("cqueues").sleep(0.001)) end end)
   end,
-  ["a spin in a cqueues coroutine"] = function(ready) cqueues_loop(function() spin(ready) end) end,
+  ["a luv loop in a coroutine"] = function(ready) coroutine.wrap(luv_loop)(ready, 3600 * 1000) end,
+  ["a luv loop in a pcall retry loop"] = function(ready)
+    while true do pcall(luv_loop, ready, 3600 * 1000) end
+  end,
+  ["a luv loop that is run one turn at a time"] = function(ready)
+    local uv = require "luv"
+    uv.new_timer():start(0, 3600 * 1000, ready)
+    while uv.run("once") do end
+  end,
+  ["sleep in a cqueues coroutine"] = function(ready) cqueues_loop(function() waits.sleep(ready) end) end,
+}
+
+-- No hook can run in these.
+local unstoppable = {
+  ["a pattern match"] = function(ready) return ready(), ("a"):rep(200):find(("a*"):rep(40) .. "b") end,
+  ["a finalizer"] = function(ready) setmetatable({}, { __gc = function() spin(ready) end }) end,
+  ["a coroutine that cqueues resumed"] = function(ready) cqueues_loop(function() spin(ready) end) end,
 }
 
 local function busy_pool()
@@ -206,4 +222,5 @@ return {
   stubborn_waits = stubborn_waits,
   system_calls = system_calls,
   event_loops = event_loops,
+  unstoppable = unstoppable,
 }
