@@ -43,6 +43,7 @@ describe("a module first required in a task", function()
       registry = "return {}",
       plugin_a = "table.insert(require 'registry', 'a')",
       plugin_b = "table.insert(require 'registry', 'b')",
+      plugins = "require 'plugin_a' require 'plugin_b'",
       space_a = "App = App or {} App.a = 'a'",
       space_b = "App = App or {} App.b = 'b'",
       spaces = "require 'space_a' require 'space_b'",
@@ -220,6 +221,13 @@ describe("a module first required in a task", function()
         function() return require "plugin_a" and require "plugin_b" and table.concat((require "registry")) end,
         function() return require "plugin_b" and table.concat((require "registry")) end,
         function() return require "plugin_b" and require "plugin_a" and table.concat((require "registry")) end,
+      })
+    end)
+
+    it("adds to the end of a list alone, as it did after a sibling", function()
+      expect({ { "a", "b" }, { "b" } }, {
+        function() return require "plugins" and (require "registry") end,
+        function() return require "plugin_b" and (require "registry") end,
       })
     end)
 

@@ -79,8 +79,11 @@ local KINDS = { "set", "set", "set", "link", "nest", "fill", "clear", "metatable
 -- A module's load sees the baseline, by design. So the ones that load after a task has begun to mutate read
 -- nothing that it can change; the ones that load first may build on each other.
 local EFFECTS = {
-  "Global_$ = M", "string.added_$ = M.get", "math.value_$ = $", "M.data.self = M", "os.getenv = nil",
+  "Global_$ = M", "string.added_$ = M.get", "math.value_$ = $", "M.data.self = M",
   "setmetatable(M, { __name = 'm$' })", "Winner = $",
+  -- Each removes a function of its own: a write that changes nothing is not recorded, by design.
+  "os[({ 'clock', 'date', 'getenv', 'time',"
+    .. " [11] = 'exit', [12] = 'remove', [13] = 'rename', [14] = 'tmpname' })[$]] = nil",
 }
 local SHARED_EFFECTS = {
   "Space = Space or {} Space.m$ = M", "Count = (Count or 0) + 1", "table.insert(require('base').data, $)",
