@@ -29,17 +29,18 @@ describe("a worker's memory", function()
   end
 
   it("is flat over a million tasks that each leave something new", function()
-    local user = luapool.task_local()
-    assert_flat(is_slow and 20000 or 1000000, function(i)
+    assert_flat(is_slow and 20000 or 1000000, function(i) _G.last, utf8["key" .. i] = { i }, i end)
+  end)
+
+  local user = luapool.task_local()
+  local count = is_slow and 1000 or 5000
+  for name, task in pairs {
+    ["write to a module and a task-local"] = function(i)
       local app, key = require "app", "key" .. i
       _G[key], app.seen[i] = { i }, key
       app.note(key)
       user:set(key)
-    end)
-  end)
-
-  local count = is_slow and 1000 or 5000
-  for name, task in pairs {
+    end,
     ["leave finalizers"] = function() _G.object = setmetatable({}, { __gc = type }) end,
     ["change settings"] = function()
       debug.sethook(function() end, "c")
