@@ -16,6 +16,7 @@
 ---@field error fun(kind: luapool.ErrorKind, message: string): luapool.Error
 ---@field census fun(): luapool.CensusEntry[] Every live pool in the process.
 ---@field stderr_is_terminal fun(): boolean
+---@field write_stderr fun(text: string)
 ---@field is_callable fun(value: any): boolean
 ---@field is_future fun(value: any): boolean
 ---@field is_share fun(value: any): boolean
