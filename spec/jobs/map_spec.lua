@@ -185,14 +185,11 @@ describe("map", function()
 
   it("waits out a delay once, not once for each chunk", function()
     local pool <close> = luapool.single()
-    local start, scheduled = luapool.now(), 0
-    local times = pool:map(luapool.now, range(12), {
-      chunk = 1,
-      delay = 0.1,
-      progress = function(done) scheduled = scheduled + (done > 2 and pool:stats().scheduled or 0) end,
-    })
-    assert.is_true(math.min(table.unpack(times)) >= start + 0.1)
-    assert.equal(0, scheduled)
+    local start = luapool.now()
+    for index, time in pool:imap(luapool.now, range(12), { chunk = 1, delay = 0.1 }) do
+      assert.is_true(time >= start + 0.1)
+      if index > 2 then assert.equal(0, pool:stats().scheduled) end
+    end
   end)
 
   describe("at a failure", function()
