@@ -4,8 +4,7 @@ local support = require "spec.support"
 -- Forks a script that has a busy `pool`, a `finished`, a `running` and a `queued` future, and runs `child` in the
 -- child. Gives what that printed. The child must exit quietly, and the parent's pool carry on.
 local function in_forked_child(child)
-  local folder <close> = support.folder()
-  local script = folder:write("script.lua", stop.PRELUDE .. [[
+  local result = stop.script([[
     local pool = luapool.single { time_limit = 3600, terminated = function() print("parent terminated") end }
     local finished = pool:submit(string.upper, "finished")
     local gate, running = support.occupy(pool)
@@ -17,9 +16,7 @@ local function in_forked_child(child)
     gate:close()
     assert(exited, how .. " " .. status)
     assert(queued:get() == "QUEUED")
-  ]])
-  -- What the parent's threads hold has no owner in the child, so a leak check means nothing there.
-  local result = support.shell(("ASAN_OPTIONS=detect_leaks=0 %s %s"):format(support.lua, support.quote(script)))
+  ]], "ASAN_OPTIONS=detect_leaks=0") -- what the parent's threads hold has no owner in the child
   assert.equal("", stop.exited(result, 0).stderr)
   return (assert(result.stdout:match("^(.-)parent terminated\nparent callback\n$"), result.stdout))
 end

@@ -45,7 +45,13 @@ stop.PRELUDE = 'local luapool, probe = require "luapool", require "stop_probe" '
   .. 'local support, stop = require "spec.support", require "spec.support.stop" '
 
 -- Runs a script in a child process, with the usual modules at hand. Its line numbers stay as they are.
-function stop.script(source) return support.script(stop.PRELUDE .. source) end
+-- A stuck task's call holds pointers at odd offsets, where the leak checker looks only if asked.
+function stop.script(source, environment)
+  local folder <close> = support.folder()
+  local path = folder:write("script.lua", stop.PRELUDE .. source)
+  environment = environment or "LSAN_OPTIONS=use_unaligned=1"
+  return support.shell(("%s %s %s"):format(environment, support.lua, support.quote(path)))
+end
 
 -- Fails unless a child exited with `status` and, if that is given, printed exactly `stdout`.
 function stop.exited(result, status, stdout)
