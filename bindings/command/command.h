@@ -53,6 +53,8 @@ lua_State *coroutines_main(void);
 
 /* Takes Ctrl-C. Returns false if the thread that this needs cannot start. */
 bool signals_start(void);
+/* Ends that thread, once the state is closed. */
+void signals_stop(void);
 /* Has the signals that usually end a process finish the trace first. */
 void signals_guard_trace(void);
 /* Whether Ctrl-C has been pressed. Any thread. */

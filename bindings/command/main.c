@@ -38,5 +38,7 @@ int main(int count, char **words) {
     if (arguments.trace) signals_guard_trace();
     on_exit(finish, NULL);
     if (!signals_start()) return complain("cannot start a thread"), EXIT_FAILURE;
-    return script_run(&arguments) ? EXIT_SUCCESS : EXIT_FAILURE;
+    bool ok = script_run(&arguments);
+    if (!is_forked()) signals_stop();
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -9,8 +9,9 @@
 
 #define ECHO_WITHIN (100 * MILLISECONDS)
 
-static pthread_t main_thread;
-static sem_t wake_up;
+static pthread_t main_thread, stopper;
+static sem_t wake_up; /* posted after each of the next two is set */
+static atomic_bool is_over;
 static _Atomic nanos interrupted_at; /* 0 until then */
 
 bool signals_interrupted(void) { return interrupted_at != 0; }
@@ -23,9 +24,8 @@ static void stop_pools(void) {
 
 static void *await_interrupt(void *unused) {
     os_thread_name("luapool", ":ctrl-c");
-    while (sem_wait(&wake_up) != 0) {
-    }
-    stop_pools();
+    while (!is_over)
+        if (sem_wait(&wake_up) == 0 && signals_interrupted()) stop_pools();
     return unused;
 }
 
@@ -69,14 +69,18 @@ static void on_interrupt(int number, siginfo_t *info, void *context) {
 }
 
 bool signals_start(void) {
-    pthread_t thread;
     main_thread = pthread_self();
     sem_init(&wake_up, 0, 0);
-    if (!os_thread_start(&thread, 0, await_interrupt, NULL)) return false;
-    pthread_detach(thread);
+    if (!os_thread_start(&stopper, 0, await_interrupt, NULL)) return false;
     /* No SA_RESTART: a script that is blocked in a read must come out of it. */
     sigaction(SIGINT, &(struct sigaction){.sa_sigaction = on_interrupt, .sa_flags = SA_SIGINFO}, NULL);
     return true;
+}
+
+void signals_stop(void) {
+    is_over = true;
+    sem_post(&wake_up);
+    pthread_join(stopper, NULL);
 }
 
 void signals_guard_trace(void) {

@@ -90,7 +90,7 @@ describe("the first Ctrl-C", function()
       future:stopped()
       luapool.sleep(0.01)
       print(later(), pool:state() ~= "running", future:status(), luapool.new():submit(math.abs, -1):get())
-      os.exit(0)]])
+      os.exit(0, true)]])
     assert.same({ 130, "task cleaned\nresumed\ttrue\tcancelled\t1\n" }, { result.status, result.stdout })
   end)
 

@@ -40,7 +40,7 @@ describe("the command's exit", function()
     ["a failure"] = "future = pool:submit(error, 'lost')" .. after("failed"),
     ["a collected failure"] = "pool:submit(error, 'lost') pool:close() collectgarbage() ",
     ["a failure of execute"] = "pool:execute(error, 'lost')" .. after("failed"),
-    ["an expiry"] = "future = pool:submit({ name = 'lost', time_limit = 0.01 }, luapool.sleep, 1000)"
+    ["an expiry"] = "future = pool:submit({ time_limit = 0.01 }, luapool.sleep, 1000)"
       .. after("expired"),
   }
   for name, source in pairs(failures) do
@@ -48,7 +48,7 @@ describe("the command's exit", function()
       it(("is 1 after %s that nobody read, and %s"):format(name, ending), function()
         local result = command.run("", "local pool = luapool.single() " .. source .. "io.write('kept') " .. ending)
         assert.same({ 1, "kept" }, { result.status, result.stdout })
-        command.contains(result.stderr, "lost")
+        command.contains(result.stderr, name == "an expiry" and "expired" or "lost")
       end)
     end
   end
