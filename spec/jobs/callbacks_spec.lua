@@ -284,6 +284,14 @@ describe("closing", function()
     ]])
   end)
 
+  it("at the end of the script keeps the handles that a callback captured", function()
+    assert.same({ status = 0, stdout = "1\ttrue\n", stderr = "" }, support.script [[
+      local luapool = require "luapool"
+      local future, channel = luapool.single():submit(math.abs, 1), luapool.channel()
+      future:on_done(function() print(future:get(), channel:send("late")) end)
+    ]])
+  end)
+
   it("at the end of the script reports a callback's error, and runs the others", function()
     local result = support.script [[
       local future = require("luapool").single():submit(math.abs, 1)
