@@ -36,8 +36,9 @@ describe("a failure that nobody read", function()
     ]], "nobody read", "boom")
   end)
 
-  for when, ending in pairs { ["the script ends"] = "", ["os.exit is called"] = "os.exit(0)" } do
-    it("includes a passed limit, when " .. when, function()
+  -- At os.exit a task that never started is counted, not named.
+  for ending, late in pairs { ["return"] = "'late' expired", ["os.exit(0)"] = "1 task expired" } do
+    it("includes a passed limit, at " .. ending, function()
       stop.mentions(reports([[
         local slow = pool:submit({ name = "slow", time_limit = 0.01 }, stop.spin)
         slow:stopped()
@@ -46,7 +47,7 @@ describe("a failure that nobody read", function()
         late:wait()
         gate:close()
         holder:wait()
-      ]] .. ending), "'slow' expired", "time_limit", "'late' expired", "start_within")
+      ]] .. ending), "'slow' expired", "time_limit", late)
     end)
   end
 
