@@ -24,7 +24,7 @@ describe("configure", function()
       { "'max' (1)", max = 1 },
       { "'core_timeout'", core_timeout = true },
       { "'keep_alive'", max = 9, keep_alive = -1 },
-      { "unknown option 'name'", max = 9, name = "other" },
+      { "'name' cannot be changed", max = 9, name = "other" },
       { "did you mean 'max'", maxx = 9 },
     } do
       local text = table.remove(case)

@@ -155,7 +155,7 @@ describe("on a live pool,", function()
   end)
 
   it("configure says that an option of luapool.new cannot be changed", function()
-    changes_nothing(function() pool:configure { grow = "eager" } end, "'grow'")
+    changes_nothing(function() pool:configure { grow = "eager" } end, "'grow' cannot be changed on a live pool")
   end)
 
   it("await_termination refuses a timeout that is no number", function()
