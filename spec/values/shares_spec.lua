@@ -155,22 +155,21 @@ describe("a share's memory", function()
       local text = ("x"):rep(SIZE)
       pool:submit(first, {}):get()
       local before = resident()
-      local function say() io.write(resident() - before > SIZE / 2 and "held " or "freed ") end
+      local function is_freed() return resident() - before < SIZE / 2 end
+      local eventually = require("spec.support").eventually -- a worker drops its handles once it is idle
 
       channel:send(luapool.share({ text, part = { 1 } }).part)
-      say()
+      assert(not is_freed(), "freed while a channel held a part")
       pool:submit(function() return first(select(2, channel:receive())) end):get()
-      pool:submit(first, {}):get()
-      say()
+      eventually(is_freed, "the worker's handle to go")
 
       local shared = luapool.share { text }
       pool:submit(function() return #shared end):get()
-      pool:submit(first, {}):get()
-      say()
+      assert(not is_freed(), "freed while the script held it")
       shared = nil
-      say()
+      eventually(is_freed, "the script's handle to go")
     ]])
     local command = ("ASAN_OPTIONS=quarantine_size_mb=0 %s %s"):format(support.lua, support.quote(script))
-    same({ status = 0, stdout = "held freed held freed ", stderr = "" }, support.shell(command))
+    assert.same({ status = 0, stdout = "", stderr = "" }, support.shell(command))
   end)
 end)
