@@ -8,7 +8,7 @@ local function carries_on(pool) assert.equal("NEXT", pool:submit(string.upper, "
 
 local function hoard()
   local kept = {}
-  while true do kept[#kept + 1] = {} end
+  while true do table.insert(kept, {}) end
 end
 
 describe("memory_limit", function()
