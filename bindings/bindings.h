@@ -140,6 +140,8 @@ luapool_future *push_job(lua_State *L, struct context *context, luapool_pool *po
 /* Submits the job of the future on top. LUAPOOL_OK, LUAPOOL_TIMEOUT, or a rejection; the rest raise. */
 luapool_status submit_job(lua_State *L, struct context *context, luapool_future *job,
                           const struct wait *wait);
+/* table[key] = the future on top. */
+void record_future(lua_State *L, int table, int key);
 int raise_rejection(lua_State *L, const luapool_future *job, luapool_status status);
 int l_submit(lua_State *L);
 int l_execute(lua_State *L);

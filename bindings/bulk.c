@@ -60,9 +60,10 @@ static int l_batch(lua_State *L) {
     return 1;
 }
 
-/* (batch, items, position, index, count, budget) -> future, count
+/* (batch, items, position, index, count, budget, futures, key) -> future, count
  * Sends items[position] as item number `index`, and so on. With a budget in seconds, the chunk may take
- * fewer items than `count`, and may finish fewer than it took. */
+ * fewer items than `count`, and may finish fewer than it took. The future is in futures[key] before it is
+ * submitted, so that an interrupt cannot hide it from whoever cancels those. */
 static int l_submit_chunk(lua_State *L) {
     struct context *context = context_of(L);
     struct batch *batch = luaL_checkudata(L, 1, BATCH_TYPE);
@@ -85,6 +86,7 @@ static int l_submit_chunk(lua_State *L) {
         encoding.number = chunk->first + chunk->count;
         transfer_encode(L, context->site->transfer, &encoding, &job->call);
     }
+    record_future(L, 7, 8);
     struct wait wait = check_wait(L, context, 0);
     luapool_status status = submit_job(L, context, job, &wait);
     if (status != LUAPOOL_OK) return raise_rejection(L, job, status);

@@ -1,6 +1,4 @@
 /* require "luapool": the state's context, and the functions that belong to no type. */
-#include <unistd.h>
-
 #include "bindings.h"
 #include "transfer/names.h"
 
@@ -37,7 +35,11 @@ static int l_error(lua_State *L) {
     return error_push(L, luaL_checkstring(L, 1), luaL_checkstring(L, 2), NULL), 1;
 }
 
-static int l_stderr_is_terminal(lua_State *L) { return lua_pushboolean(L, isatty(STDERR_FILENO)), 1; }
+/* Nothing if stderr is not a terminal. */
+static int l_terminal_columns(lua_State *L) {
+    int columns = os_terminal_columns();
+    return lua_pushinteger(L, columns), columns > 0;
+}
 
 static int l_write_stderr(lua_State *L) { return fputs(luaL_checkstring(L, 1), stderr), 0; }
 
@@ -95,7 +97,7 @@ static void build_module(lua_State *L, struct context *context) {
                                     {"cancelled", l_cancelled},
                                     {"census", l_census},
                                     {"write_stderr", l_write_stderr},
-                                    {"stderr_is_terminal", l_stderr_is_terminal},
+                                    {"terminal_columns", l_terminal_columns},
                                     {NULL, NULL}};
     const luaL_Reg *const public[] = {functions,       pool_functions,  channel_functions,
                                       share_functions, local_functions, NULL};

@@ -181,7 +181,13 @@ static int close_pool(lua_State *L, bool after_error) {
 
 static int l_close(lua_State *L) { return close_pool(L, false); }
 
-static int l_close_scope(lua_State *L) { return close_pool(L, !lua_isnoneornil(L, 2)); }
+/* An error may be nil, as busted's handler makes it. Then the caller tells: it is the pcall, not the scope.
+ */
+static int l_close_scope(lua_State *L) {
+    lua_Debug caller;
+    bool unwinding = lua_getstack(L, 1, &caller) && lua_getinfo(L, "S", &caller) && *caller.what == 'C';
+    return close_pool(L, unwinding || !lua_isnoneornil(L, 2));
+}
 
 /* ---- Inspection ---- */
 

@@ -27,6 +27,12 @@ luapool_status submit_job(lua_State *L, struct context *context, luapool_future 
     return status;
 }
 
+void record_future(lua_State *L, int table, int key) {
+    luaL_checktype(L, table, LUA_TTABLE);
+    lua_pushvalue(L, -1);
+    raw_store(L, table, key);
+}
+
 int raise_rejection(lua_State *L, const luapool_future *job, luapool_status status) {
     lua_pushfstring(L, "%s: %s", luapool_pool_name(job_pool(job)), luapool_status_message(status));
     error_push(L, "rejected", lua_tostring(L, -1), job->name);
@@ -65,6 +71,7 @@ static int submit_call(lua_State *L, int first, bool detached, int timeout) {
     luapool_future *job = push_job(L, context, pool, JOB_LUA, has_options ? &options : NULL);
     job->task.detached = detached;
     job_set_call(L, context->site, job, first, last - first + 1);
+    if (unlikely(timeout)) record_future(L, timeout + 1, timeout + 2);
     luapool_status status = wait.deadline == 0 ? LUAPOOL_TIMEOUT : submit_job(L, context, job, &wait);
     if (unlikely(status == LUAPOOL_TIMEOUT))
         job_abandon(job);
@@ -80,8 +87,9 @@ int l_submit(lua_State *L) { return submit_call(L, 2, false, 0); }
 
 int l_execute(lua_State *L) { return submit_call(L, 2, true, 0), 0; }
 
-/* (pool, timeout, fn): as submit, but a task that is not accepted in time gets a cancelled future. */
-static int l_submit_within(lua_State *L) { return submit_call(L, 3, false, 2); }
+/* (pool, timeout, futures, key, fn): as submit, but a task that is not accepted in time gets a cancelled
+ * future. That is in futures[key] before it is submitted. */
+static int l_submit_within(lua_State *L) { return submit_call(L, 5, false, 2); }
 
 static int l_is_callable(lua_State *L) { return lua_pushboolean(L, is_callable(L, 1)), 1; }
 

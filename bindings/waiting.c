@@ -30,6 +30,8 @@ static void raise_interruption(lua_State *L, struct context *context) {
         if (lua_gethook(L) != lua_gethook(context->main)) luaL_error(L, "interrupted!"); /* in a coroutine */
         lua_pushcfunction(L, l_nothing);
         lua_call(L, 0, 0); /* runs the hook */
+        if (context->closing || lua_gc(L, LUA_GCISRUNNING) < 0)
+            luaL_error(L, "interrupted!"); /* no hook runs in __gc */
         context->interrupted = false;
     }
 }

@@ -86,7 +86,7 @@ local function open(call, pool, fn, source, options)
     done = 0,
     progress = options.progress ~= true and options.progress or nil,
   }, Stream)
-  if options.progress == true and core.stderr_is_terminal() then
+  if options.progress == true and core.terminal_columns() then
     stream.progress, stream.finish_bar = core.import("progress")(total)
   end
   return stream
@@ -156,10 +156,11 @@ function Stream:fill(room)
     if not span and room > 0 and not self.exhausted then span, room = self:read_span(), room - 1 end
     if not span then return end
     local sent, future, count = pcall(core.submit_chunk, self.batch, span.items, span.position, span.index,
-      math.min(span.count, self.size), self.largest and CHUNK_BUDGET)
+      math.min(span.count, self.size), self.largest and CHUNK_BUDGET, self.flying, span)
     if not sent and type(future) == "string" then checks.fail("%s", future) end
     if not sent then error(future) end
-    self.flying[span], self.flying_count = future, self.flying_count + 1
+    ---@cast future luapool.Future
+    self.flying_count = self.flying_count + 1
     self:cut(span, count)
     self.inbox:add(future, span)
   end

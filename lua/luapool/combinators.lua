@@ -70,12 +70,15 @@ end
 
 ---@param pool luapool.Pool
 ---@param deadline number
+---@param futures luapool.Future[] Gets the new one at its end.
 ---@param fn luapool.Callable
----@return luapool.Future
-local function submit(pool, deadline, fn)
-  local future = core.submit_within(pool, deadline - core.now(), fn)
-  if core.is_future(future) then return future end
-  error(core.error("rejected", "the pool refused a task, and its on_full function gave no future"))
+local function submit(pool, deadline, futures, fn)
+  local index = #futures + 1
+  local future = core.submit_within(pool, deadline - core.now(), futures, index, fn)
+  if not core.is_future(future) then
+    error(core.error("rejected", "the pool refused a task, and its on_full function gave no future"))
+  end
+  futures[index] = future
 end
 
 ---@param pool luapool.Pool
@@ -86,8 +89,8 @@ function combinators.invoke_all(pool, fns, timeout)
   fns = checks.list(fns, "function", core.is_callable)
   local deadline, futures = checks.deadline(timeout), {}
   local on_error <close> = checks.canceller(futures)
-  for i, fn in ipairs(fns) do
-    futures[i] = submit(pool, deadline, fn)
+  for _, fn in ipairs(fns) do
+    submit(pool, deadline, futures, fn)
   end
   if not wait_until(futures, deadline) then
     for i = #futures, 1, -1 do
@@ -117,7 +120,7 @@ function combinators.invoke_any(pool, fns, timeout)
       if core.now() >= deadline then break end
       if settled == #fns then return future:get() end
     elseif more and core.now() < deadline then
-      futures[#futures + 1] = submit(pool, deadline, fns[#futures + 1])
+      submit(pool, deadline, futures, fns[#futures + 1])
       inbox:add(futures[#futures], #futures)
     else
       break

@@ -15,7 +15,7 @@
 ---@field cancelled fun(): boolean
 ---@field error fun(kind: luapool.ErrorKind, message: string): luapool.Error
 ---@field census fun(): luapool.CensusEntry[] Every live pool in the process.
----@field stderr_is_terminal fun(): boolean
+---@field terminal_columns fun(): integer? Of stderr, if that is a terminal.
 ---@field write_stderr fun(text: string)
 ---@field is_callable fun(value: any): boolean
 ---@field is_future fun(value: any): boolean
@@ -28,9 +28,11 @@ local core = {}
 ---As `pool:submit`, but a task that is not accepted in time gets a cancelled future.
 ---@param pool luapool.Pool
 ---@param timeout number
+---@param futures table Gets the future, under `key`, before it is submitted.
+---@param key any
 ---@param fn luapool.Callable
 ---@return any future Or whatever an `on_full` function returned.
-function core.submit_within(pool, timeout, fn) end
+function core.submit_within(pool, timeout, futures, key, fn) end
 
 ---Checks the options of a map and encodes its function, once for all chunks.
 ---@param pool luapool.Pool
@@ -47,9 +49,11 @@ function core.batch(pool, fn, options, lazy) end
 ---@param index integer
 ---@param count integer
 ---@param budget? number Seconds. With one, the chunk may take fewer than `count` items, and finish fewer still.
+---@param futures table Gets the future, under `key`, before it is submitted.
+---@param key any
 ---@return luapool.Future
 ---@return integer taken
-function core.submit_chunk(batch, items, position, index, count, budget) end
+function core.submit_chunk(batch, items, position, index, count, budget, futures, key) end
 
 ---Stores the results of a settled chunk from `results[position]` on.
 ---@param future luapool.Future

@@ -3,7 +3,7 @@
 ---@type luapool.Core
 local core = ...
 
-local REDRAW_SECONDS, WIDTH = 0.1, 24
+local REDRAW_SECONDS, WIDEST, NARROWEST = 0.1, 24, 5
 
 ---@param seconds number
 ---@return string
@@ -29,11 +29,14 @@ local function describe(done, total, elapsed)
   local rate = done > 0 and done / elapsed or 0
   if not total then return string.format("%d done  %s  %s elapsed", done, per_second(rate), clock(elapsed)) end
   local share = total > 0 and done / total or 1
-  local filled = math.floor(share * WIDTH)
   local left = rate > 0 and clock((total - done) / rate) or "?"
   local time = done == total and "in " .. clock(elapsed) or left .. " left"
-  return string.format("[%s%s] %3d%%  %d/%d  %s  %s", string.rep("#", filled), string.rep(".", WIDTH - filled),
-    math.floor(share * 100), done, total, per_second(rate), time)
+  local figures = string.format("%3d%%  %d/%d  %s  %s", math.floor(share * 100), done, total, per_second(rate), time)
+  -- The bar gives way to the figures, whose room is that of their widest form so that it holds still.
+  local width = math.min(WIDEST, (core.terminal_columns() or 0) - 2 * #tostring(total) - 33)
+  if width < NARROWEST then return figures end
+  local filled = math.floor(share * width)
+  return "[" .. string.rep("#", filled) .. string.rep(".", width - filled) .. "] " .. figures
 end
 
 ---@param total? integer

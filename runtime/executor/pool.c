@@ -18,7 +18,7 @@ void pool_init(struct pool *pool, const struct driver *driver, const struct sett
 void pool_release(struct pool *pool) {
     if (atomic_fetch_sub_explicit(&pool->references, 1, memory_order_acq_rel) != 1 || pool_forked(pool))
         return;
-    if (pool->has_exited) pthread_detach(pool->last_exited);
+    pool_disown_threads(pool);
     queue_free(&pool->queue);
     ranking_free(&pool->alarms);
     pool->driver->destroy_pool(pool);
@@ -74,11 +74,20 @@ void pool_forget_runner_locked(struct pool *pool, struct runner *runner) {
 void pool_exit_thread(struct pool *pool) {
     bool has_earlier = pool->has_exited;
     pthread_t earlier = pool->last_exited;
-    pool->has_exited = true;
+    pool->has_exited = !pool->disowned;
     pool->last_exited = pthread_self();
+    if (pool->disowned) pthread_detach(pool->last_exited);
     pool_unlock(pool);
     if (has_earlier) pthread_join(earlier, NULL);
     pool_release(pool);
+}
+
+void pool_disown_threads(struct pool *pool) {
+    lock_acquire(&pool->lock);
+    if (pool->has_exited) pthread_detach(pool->last_exited);
+    pool->has_exited = false;
+    pool->disowned = true;
+    lock_release(&pool->lock);
 }
 
 void pool_shutdown(struct pool *pool, bool lenient) {

@@ -88,7 +88,7 @@ struct pool {
     enum { TIMER_NONE, TIMER_RUNNING, TIMER_ENDED } timer_state;
     pthread_t timer_id;
     struct link timer_bell; /* a condition */
-    bool has_exited;
+    bool has_exited, disowned;
     pthread_t last_exited; /* each thread that ends joins the one before it */
     struct tally tally;    /* of workers that have left, guests and cancellers */
 
@@ -129,6 +129,9 @@ void pool_shutdown(struct pool *pool, bool lenient);
 int64_t pool_cancel_all(struct pool *pool, bool stop, void (*unstarted)(struct task *, void *),
                         void *context);
 luapool_status pool_await_termination(struct pool *pool, const struct wait *wait);
+
+/* Nobody will join the pool's threads. */
+void pool_disown_threads(struct pool *pool);
 
 static inline nanos task_time_limit(const struct task *task) {
     return task->schedule ? task->schedule->time_limit : task->pool->settings.time_limit;

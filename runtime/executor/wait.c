@@ -2,7 +2,7 @@
 
 #include "executor/runner.h"
 
-_Thread_local struct thread this_thread;
+OS_THREAD_LOCAL struct thread this_thread;
 
 enum { NO_PERMIT, PERMIT, PARKED };
 

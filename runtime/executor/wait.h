@@ -16,7 +16,7 @@ struct thread {
     bool running_deferred;
 };
 
-extern _Thread_local struct thread this_thread;
+extern OS_THREAD_LOCAL struct thread this_thread;
 
 /* Returns at the deadline, after thread_unpark (an earlier one counts), or for no reason. */
 void thread_park(nanos deadline);

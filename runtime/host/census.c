@@ -15,6 +15,7 @@ void census_each(void (*visit)(luapool_pool *pool, void *context), void *context
 static void visit_at_exit(luapool_pool *pool, void *context) {
     (void)context;
     notice_abandoned(pool);
+    pool_disown_threads(&pool->pool);
 }
 
 static void at_exit(void) { census_each(visit_at_exit, NULL); }

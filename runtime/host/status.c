@@ -4,7 +4,7 @@
 
 #include "host/host.h"
 
-static _Thread_local struct {
+static OS_THREAD_LOCAL struct {
     const char *text;
     char storage[512];
 } last_error;

@@ -12,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/ioctl.h>
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -154,7 +155,7 @@ void os_thread_name(const char *name, const char *suffix) {
 bool os_thread_nice(int nice) { return setpriority(PRIO_PROCESS, (id_t)syscall(SYS_gettid), nice) == 0; }
 
 size_t os_stack_left(void) {
-    static _Thread_local struct {
+    static OS_THREAD_LOCAL struct {
         void *lowest;
         size_t size;
     } stack;
@@ -175,7 +176,7 @@ size_t os_stack_left(void) {
 static pthread_mutex_t claim_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct sigaction earlier_actions[NSIG];
 static void (*claimed_handler)(void);
-static _Thread_local volatile sig_atomic_t chaining;
+static OS_THREAD_LOCAL volatile sig_atomic_t chaining;
 
 OS_SIGNAL_SAFE static void on_signal(int signal, siginfo_t *info, void *context) {
     int saved_errno = errno;
@@ -240,6 +241,11 @@ void os_event_set(int event) { eventfd_write(event, 1); }
 void os_event_clear(int event) {
     eventfd_t count;
     eventfd_read(event, &count);
+}
+
+int os_terminal_columns(void) {
+    struct winsize size;
+    return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0 ? 0 : size.ws_col ? size.ws_col : 80;
 }
 
 static int spawn_shell(pid_t *child, const char *command, int from, int to) {

@@ -27,6 +27,13 @@
 #define OS_ADDRESS_SANITIZER 0
 #endif
 
+/* ThreadSanitizer cannot see glibc's ordering when it frees the thread-locals of a loaded library. */
+#if OS_THREAD_SANITIZER
+#define OS_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+#else
+#define OS_THREAD_LOCAL _Thread_local
+#endif
+
 /* Marks code that a signal handler runs: it may have interrupted the sanitizer's own runtime. */
 #define OS_SIGNAL_SAFE __attribute__((no_sanitize("thread")))
 
@@ -114,6 +121,9 @@ void os_signal_drain(void);
 int os_event_open(void);
 void os_event_set(int event);
 void os_event_clear(int event);
+
+/* The width of stderr, or 0 if that is not a terminal. */
+int os_terminal_columns(void);
 
 /* Runs `command` in the shell with no signal blocked. With a `child_end` of 0 or 1, *pipe_end gets a pipe
  * to that descriptor of the child. Returns -1 and sets errno after a failure. */

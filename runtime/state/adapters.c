@@ -82,6 +82,14 @@ static void catch_luv_errors(lua_State *L, int module) {
     lua_createtable(L, 2, 0);
     lua_rawsetp(L, LUA_REGISTRYINDEX, &luv_error_key);
     set_callback(L, call_luv_callback);
+    /* Some releases call back on whichever coroutine first opened luv, which may not outlive the task. */
+    struct luv_context {
+        void *loop;
+        lua_State *L;
+    } * (*context_of)(lua_State *);
+    address = os_symbol_beside(address, "luv_context");
+    memcpy(&context_of, &address, sizeof address);
+    if (address && context_of(L)->L == L) context_of(L)->L = state_of(L)->L;
     raw_field(L, module, "run");
     lua_pushcclosure(L, l_luv_run, 1);
     raw_set_field(L, module, "run");

@@ -46,12 +46,12 @@ local function stop_ticking(ok, ...)
 end
 
 function uv.run(mode)
-  if mode ~= nil and mode ~= "default" then return run(mode) end
+  if mode == "nowait" then return run(mode) end
   local usable, closing = pcall(is_closing, ticker)
   if not usable or closing then ticker = new_timer() end
   unref(ticker)
   timer_start(ticker, TICK_MS, TICK_MS, function() end)
-  return stop_ticking(pcall(run))
+  return stop_ticking(pcall(run, mode))
 end
 
 -- The loop must outlive the task, and is closed with the state.

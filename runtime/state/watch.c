@@ -73,19 +73,36 @@ static void read_place(lua_State *L, int target, int key) {
     }
 }
 
+/* Whether something was appended to a list that is shorter now than it was then. */
+static bool leaves_gap(lua_State *L, int changes) {
+    int top = lua_gettop(L);
+    bool gap = false;
+    for (lua_Integer i = 0, length = changes_length(L, changes); i < length && !gap; lua_settop(L, top)) {
+        for (int part = 0; part < CHANGE_SLOTS; part++) lua_rawgeti(L, changes, ++i);
+        lua_Integer key = lua_isinteger(L, top + CHANGE_KEY) ? lua_tointeger(L, top + CHANGE_KEY) : 0;
+        gap = key > 1 && lua_isnil(L, top + CHANGE_OLD) &&
+              lua_rawgeti(L, top + CHANGE_TARGET, key - 1) == LUA_TNIL;
+    }
+    return gap;
+}
+
 bool watch_apply_if_unchanged(lua_State *L, struct watch *watch, int changes) {
     luaL_checkstack(L, 8, NULL);
     int top = lua_gettop(L), now = top + CHANGE_SLOTS + 1;
-    bool unchanged = true;
+    bool unchanged = true, appends = false;
     for (lua_Integer i = 0, length = changes_length(L, changes); i < length && unchanged;
          lua_settop(L, top)) {
         for (int part = 0; part < CHANGE_SLOTS; part++) lua_rawgeti(L, changes, ++i);
+        appends |= lua_isinteger(L, top + CHANGE_KEY);
         read_place(L, top + CHANGE_TARGET, top + CHANGE_KEY);
         unchanged = identical(L, now, top + CHANGE_OLD) ||
                     (lua_type(L, now) > LUA_TSTRING && lua_rawequal(L, now, top + CHANGE_NEW));
     }
-    if (unchanged) watch_apply(L, watch, changes, CHANGE_NEW);
-    return unchanged;
+    if (!unchanged) return false;
+    watch_apply(L, watch, changes, CHANGE_NEW);
+    if (!appends || !leaves_gap(L, changes)) return true;
+    watch_apply(L, watch, changes, CHANGE_OLD);
+    return false;
 }
 
 /* The old and the new value are on top, and are popped. The old one lives at shadow[shadow_key]. */

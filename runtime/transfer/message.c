@@ -48,7 +48,7 @@ struct postponed {
     uint8_t storage[];
 };
 
-static _Thread_local struct {
+static OS_THREAD_LOCAL struct {
     int depth;
     struct postponed *postponed;
 } clearing;
