@@ -6,7 +6,7 @@ SONAME := libluapool.so.$(firstword $(subst ., ,$(VERSION)))
 
 LUA ?= lua5.4
 OBJCOPY ?= objcopy
-OPTIMIZE ?= -O2 -flto -fno-plt
+OPTIMIZE ?= -O2 -flto=auto -fno-plt
 CFLAGS ?= -g
 ifeq ($(origin LUA_CFLAGS),undefined)
 LUA_CFLAGS := $(shell sh scripts/find-lua cflags)

@@ -1,6 +1,6 @@
 -- Integers from one thread to another, each sent as soon as it is made.
 local luapool = require "luapool"
-local sides = require "bench.sides"
+local sides = dofile "bench/sides.lua"
 
 local COUNT = 100000
 local SUM = COUNT * (COUNT + 1) // 2

@@ -1,7 +1,7 @@
 -- The workloads that have a target, all with default settings.
 local luapool = require "luapool"
-local channels = require "bench.channels"
-local sides = require "bench.sides"
+local channels = dofile "bench/channels.lua"
+local sides = dofile "bench/sides.lua"
 
 ---@param rounds integer
 ---@return integer

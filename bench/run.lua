@@ -3,7 +3,6 @@
 --
 --   run.lua SUITE                 the whole suite
 --   run.lua SUITE WORKLOAD SIDE   one run, which prints its figure
-package.path = "./?.lua;" .. package.path
 local luapool = require "luapool"
 
 ---Sets a side up. What it returns does a batch of work, checks it, and gives the number of operations;
@@ -22,7 +21,7 @@ local luapool = require "luapool"
 
 local WARM_SECONDS, TIMED_SECONDS = 0.1, 0.3
 local suite_name, chosen_workload, chosen_side = ...
-local suite = require("bench." .. suite_name) --[[@as bench.Workload[] ]]
+local suite = dofile("bench/" .. suite_name .. ".lua") --[[@as bench.Workload[] ]]
 local build, default_workers = os.getenv("BUILD") or "build", math.tointeger(tonumber(os.getenv("WORKERS") or 2))
 
 ---@param batch fun(): integer, number?

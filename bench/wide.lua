@@ -1,7 +1,7 @@
 -- Inputs that nothing was tuned to. None may be slower than luv where luv can do it, and the rows marked
 -- x10 show how the cost grows.
 local luapool = require "luapool"
-local sides = require "bench.sides"
+local sides = dofile "bench/sides.lua"
 
 local increment = sides.increment
 
@@ -250,6 +250,23 @@ local suite = {
       end },
       { "luv", luv_burst_of(parse_with_require) },
     },
+  },
+  {
+    name = "a module's function",
+    sides = {
+      { "luapool", function(workers)
+        local job = require "bench.job_module"
+        return burst_of(function(pool, i) return pool:submit(job.increment, i) end)(workers)
+      end },
+      { "luv", luv_burst_of(function(i) return require("bench.job_module").increment(i) end) },
+    },
+  },
+  {
+    name = "a script's global",
+    sides = against_luv_burst(function(workers)
+      local add_step = assert(load("STEP = 1 return function(i) return i + STEP end"))()
+      return burst_of(function(pool, i) return pool:submit(add_step, i) end)(workers)
+    end),
   },
   {
     name = "a module required in the task",
