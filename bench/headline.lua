@@ -39,12 +39,15 @@ local function set_global(x)
   return _G.answer
 end
 
+---A function that only computes needs no comparison, so this one makes a call.
+local function call_library(x) return math.abs(x) + 1 end
+
 ---@type bench.Side
 local function clean_reset(workers)
   local pool = sides.pool(workers)
   return function()
     for i = 1, 10000 do
-      assert(pool:submit(sides.increment, i):get() == i + 1)
+      assert(pool:submit(call_library, i):get() == i + 1)
     end
     return 10000, pool:stats().reset.p50 * 1e6
   end
@@ -83,6 +86,7 @@ end
 ---@param workload string
 ---@return [string, string][]
 local function jdk(workload)
+  if os.getenv("NOJDK") then return {} end
   if not os.execute("command -v java >/dev/null") then return {} end
   return { { "JDK", "java bench/JdkPool.java " .. workload .. " $WORKERS" } }
 end

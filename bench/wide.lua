@@ -31,7 +31,7 @@ local function burst_of(submit)
   end
 end
 
----@param fn function Gives its argument plus one.
+---@param fn function|string Gives its argument plus one. luv fails to dump a long one itself.
 ---@param anew? boolean Whether each task has a function of its own.
 ---@return bench.Side
 local function luv_burst_of(fn, anew)
@@ -53,6 +53,8 @@ end
 
 local long_line = "if x < 0 then x = x * 3 + #tostring(x) end\n"
 local long_function = assert(load("local x = ...\n" .. long_line:rep(500) .. "return x + 1"))
+
+local function call_library(i) return math.abs(i) + 1 end
 
 local function parse_with_require(i) return require("cjson").decode("[1]")[1] + i end
 
@@ -234,10 +236,17 @@ local suite = {
     },
   },
   {
+    name = "a task that makes a call",
+    sides = {
+      { "luapool", burst_of(function(pool, i) return pool:submit(call_library, i) end) },
+      { "luv", luv_burst_of(call_library) },
+    },
+  },
+  {
     name = "a 500-line function",
     sides = {
       { "luapool", burst_of(function(pool, i) return pool:submit(long_function, i) end) },
-      { "luv", luv_burst_of(long_function) },
+      { "luv", luv_burst_of(string.dump(long_function)) },
     },
   },
   {

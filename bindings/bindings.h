@@ -14,6 +14,20 @@ enum kind {
     KIND_COUNT
 };
 
+/* roster.c: the futures of one state. A finalizer for each would be a third of what a small task costs its
+ * submitter. Instead a weak table holds them, and one finalizer for each cycle of the collector releases
+ * the jobs of those that have gone. */
+struct roster {
+    struct roster_entry {
+        const struct handle *handle; /* NULL for a free entry; it may have been freed */
+        luapool_future *job;
+        uint32_t next; /* the next free entry, or the one that was filled after this */
+    } * entries;       /* from 1 */
+    uint32_t capacity, used, live, first_free, newest;
+    int futures; /* the registry slot of the weak table */
+    bool sweep_is_due;
+};
+
 /* One for each Lua state, however often the module is loaded into it. Each int is a registry slot. */
 struct context {
     struct site *site;
@@ -21,7 +35,8 @@ struct context {
     uint64_t id;
     int metatables[KIND_COUNT];
 
-    int handles;   /* C object -> its userdata, weakly: what keeps a handle's identity */
+    int handles; /* C object -> its userdata, weakly: what keeps a handle's identity */
+    struct roster roster;
     int tenancies; /* tenancy.c */
     size_t tenancy_count, sweeps_skipped;
     int values; /* locals.c: this state's worker-locals */
@@ -57,6 +72,39 @@ struct handle {
     struct context *context;
 };
 
+/* A future that is done and has been read keeps its small results here, and gives its job back at once,
+ * while that is still in the processor's cache. If it is needed again, it gets a new one. */
+struct future_handle {
+    struct handle handle; /* `object` counts only while the roster agrees; use future_job */
+    uint32_t entry;       /* in the roster; 0 if it has no job */
+    bool remembered;      /* others may know its job, so it keeps that */
+    bool decoding;
+    uint64_t pool_id;
+    uint8_t results[16];
+};
+
+void roster_open(lua_State *L, struct context *context);
+/* Pushes a future that has no job yet. */
+struct future_handle *future_new(lua_State *L, struct context *context);
+/* Gives it a reference to a job. */
+static inline void future_fill(struct future_handle *future, luapool_future *job) {
+    future->handle.object = future->handle.context->roster.entries[future->entry].job = job;
+}
+/* Takes the job's reference back, and returns it. */
+luapool_future *future_empty(struct future_handle *future);
+/* NULL if it has none. */
+static inline luapool_future *future_job(const struct future_handle *future) {
+    const struct roster *roster = &future->handle.context->roster;
+    bool listed = future->entry && future->entry <= roster->used &&
+                  roster->entries[future->entry].handle == &future->handle;
+    return listed ? future->handle.object : NULL;
+}
+/* For a future that is done and has just been read. */
+void future_shed_job(struct future_handle *future);
+/* The job of the future at `index`, a new one if need be. Raises if it has been collected. */
+luapool_future *check_future(lua_State *L, int index);
+void roster_close(struct context *context);
+
 extern const struct handle_class *const handle_classes[KIND_COUNT];
 extern const struct handle_class pool_class, future_class, channel_class, share_class, task_local_class,
     worker_local_class;
@@ -82,10 +130,15 @@ _Noreturn void handle_refuse(lua_State *L, enum kind kind, int index);
 /* NULL if the value is not such a handle. */
 static inline struct handle *handle_test(lua_State *L, enum kind kind, int index) {
     struct handle *handle = lua_touserdata(L, index);
-    return handle && lua_rawlen(L, index) == sizeof *handle && handle->class == handle_classes[kind] ? handle
-                                                                                                     : NULL;
+    return handle &&
+                   lua_rawlen(L, index) ==
+                       (kind == KIND_FUTURE ? sizeof(struct future_handle) : sizeof *handle) &&
+                   handle->class == handle_classes[kind]
+               ? handle
+               : NULL;
 }
 
+/* Not for futures. */
 static inline struct handle *handle_check(lua_State *L, enum kind kind, int index) {
     struct handle *handle = handle_test(L, kind, index);
     if (unlikely(!handle || !handle->object)) handle_refuse(L, kind, index);
@@ -161,6 +214,8 @@ enum polling {
 };
 /* Runs callbacks, and returns their number. */
 lua_Integer tenancy_poll(lua_State *L, struct context *context, luapool_pool *pool, enum polling polling);
+/* One of this state's pools, or a terminated one in its place if it is gone. Pushes what keeps that alive. */
+luapool_pool *tenancy_find_pool(lua_State *L, struct context *context, uint64_t id);
 bool tenancy_is_owner(const struct context *context, const luapool_pool *pool);
 void tenancies_sweep(lua_State *L, struct context *context);
 void tenancies_close(lua_State *L, struct context *context);

@@ -56,7 +56,7 @@ static int l_batch(lua_State *L) {
     batch->function = shared_message_new();
     if (!batch->function) raise_no_memory(L);
     batch->environment = counted_retain(environment_capture(L, context->site));
-    job_encode_call(L, context->site, pool, &batch->function->message, 2, 1, &batch->code);
+    job_encode_call(L, context->site, pool, &batch->function->message, 2, 1, &batch->code, NULL);
     return 1;
 }
 
@@ -79,12 +79,15 @@ static int l_submit_chunk(lua_State *L) {
     chunk->function = counted_retain(batch->function);
     chunk->first = luaL_checkinteger(L, 4);
     chunk->budget = (int64_t)(budget / os_tick_seconds());
+    size_t borrowed = 0;
     struct encoding encoding = {.first = lua_gettop(L) + 1, .count = 1, .noun = "item"};
-    for (; chunk->count < count && (budget == 0 || job->call.size < CHUNK_BYTES);
+    for (; chunk->count < count && (budget == 0 || job->task.bytes < CHUNK_BYTES);
          chunk->count++, lua_pop(L, 1)) {
         lua_geti(L, 2, position + chunk->count);
         encoding.number = chunk->first + chunk->count;
         transfer_encode(L, context->site->transfer, &encoding, &job->call);
+        borrowed += encoding.borrowed;
+        job->task.bytes = job->call.size + borrowed;
     }
     record_future(L, 7, 8);
     struct wait wait = check_wait(L, context, 0);
@@ -107,7 +110,7 @@ static void push_item_error(lua_State *L, luapool_future *job, lua_Integer index
  * Stores the results of a settled chunk from results[position] on. */
 static int l_collect(lua_State *L) {
     struct context *context = context_of(L);
-    luapool_future *job = handle_check(L, KIND_FUTURE, 1)->object;
+    luapool_future *job = check_future(L, 1);
     luaL_argcheck(L, job->chunk && task_settled(&job->task), 1, "not a settled chunk");
     luaL_checktype(L, 2, LUA_TTABLE);
     lua_Integer position = luaL_checkinteger(L, 3), done = peek(&job->chunk->done);

@@ -1,7 +1,7 @@
 /* A future's methods, and its error table. */
 #include "bindings.h"
 
-static luapool_future *self(lua_State *L) { return handle_check(L, KIND_FUTURE, 1)->object; }
+static luapool_future *self(lua_State *L) { return check_future(L, 1); }
 
 static int l_push_value(lua_State *L) { return transfer_push(L, transfer_of(L), lua_touserdata(L, 1)); }
 
@@ -31,13 +31,12 @@ void push_error(lua_State *L, luapool_future *job) {
     future_mark_read(job);
 }
 
-/* Whether the future in slot 1 got there within the timeout in slot 2. */
-static inline bool await(lua_State *L, const struct handle *handle, bool until_stopped) {
-    luapool_future *job = handle->object;
-    struct wait wait = check_wait(L, handle->context, 2);
+/* Whether the job got there within the timeout in slot 2. */
+static inline bool await(lua_State *L, struct context *context, luapool_future *job, bool until_stopped) {
+    struct wait wait = check_wait(L, context, 2);
     luapool_status status;
     do status = task_await(&job->task, until_stopped, &wait);
-    while (should_retry(L, handle->context, status));
+    while (should_retry(L, context, status));
     return status == LUAPOOL_OK;
 }
 
@@ -49,11 +48,19 @@ static void push_timeout(lua_State *L, const luapool_future *job) {
 
 /* Pushes the results and returns their number, or pushes the error and returns -1. */
 static inline int push_outcome(lua_State *L) {
-    const struct handle *handle = handle_check(L, KIND_FUTURE, 1);
-    luapool_future *job = handle->object;
-    if (unlikely(!await(L, handle, false))) return push_timeout(L, job), -1;
-    if (unlikely(task_status(&job->task) != LUAPOOL_DONE)) return push_error(L, job), -1;
-    return transfer_push(L, handle->context->site->transfer, &job->results);
+    struct future_handle *future = (struct future_handle *)handle_test(L, KIND_FUTURE, 1);
+    luapool_future *job = future ? future_job(future) : NULL;
+    if (unlikely(!job)) job = check_future(L, 1);
+    struct context *context = future->handle.context;
+    bool settled = await(L, context, job, false);
+    if (unlikely(!settled || task_status(&job->task) != LUAPOOL_DONE))
+        return settled ? push_error(L, job) : push_timeout(L, job), -1;
+    bool nested = future->decoding;
+    future->decoding = true; /* a finalizer may read it meanwhile */
+    int count = transfer_push(L, context->site->transfer, &job->results);
+    future->decoding = nested;
+    if (!nested) future_shed_job(future);
+    return count;
 }
 
 static int l_get(lua_State *L) {
@@ -68,13 +75,9 @@ static int l_try(lua_State *L) {
     return lua_insert(L, -count), count;
 }
 
-static int l_wait(lua_State *L) {
-    return lua_pushboolean(L, await(L, handle_check(L, KIND_FUTURE, 1), false)), 1;
-}
+static int l_wait(lua_State *L) { return lua_pushboolean(L, await(L, context_of(L), self(L), false)), 1; }
 
-static int l_stopped(lua_State *L) {
-    return lua_pushboolean(L, await(L, handle_check(L, KIND_FUTURE, 1), true)), 1;
-}
+static int l_stopped(lua_State *L) { return lua_pushboolean(L, await(L, context_of(L), self(L), true)), 1; }
 
 static int l_status(lua_State *L) {
     return lua_pushstring(L, task_status_names[luapool_future_status(self(L))]), 1;
@@ -90,6 +93,7 @@ static int l_cancel(lua_State *L) {
 static int l_next(lua_State *L) {
     struct context *context = context_of(L);
     luapool_future *parent = self(L);
+    handle_remember(L, context, 1);
     check_callable(L, 2);
     luapool_task_options options;
     luapool_task_options_init(&options);

@@ -13,6 +13,8 @@ void **handle_new(lua_State *L, struct context *context, enum kind kind) {
 }
 
 void handle_remember(lua_State *L, struct context *context, int index) {
+    struct future_handle *future = (struct future_handle *)handle_test(L, KIND_FUTURE, index);
+    if (future) future->remembered = true;
     push_registered(L, context->handles);
     lua_pushvalue(L, index);
     lua_rawsetp(L, -2, *(void **)lua_touserdata(L, index));
@@ -29,15 +31,20 @@ void handle_push(lua_State *L, struct context *context, enum kind kind, void *ob
         return;
     }
     lua_pop(L, 1);
-    void **handle = handle_new(L, context, kind);
-    *handle = handle_classes[kind]->retain(object);
+    if (kind == KIND_FUTURE) {
+        struct future_handle *future = future_new(L, context);
+        future_fill(future, luapool_future_retain(object));
+    } else {
+        void **handle = handle_new(L, context, kind);
+        *handle = handle_classes[kind]->retain(object);
+    }
     handle_remember(L, context, lua_gettop(L));
-    if (context->closing)
+    if (context->closing && kind != KIND_FUTURE)
         handle_postpone(L, context, lua_gettop(L)); /* Lua finalizes nothing that is made now */
 }
 
 void *handle_take(lua_State *L, struct context *context, enum kind kind, int index) {
-    void *object = *(void **)lua_touserdata(L, index);
+    void *object = kind == KIND_FUTURE ? check_future(L, index) : *(void **)lua_touserdata(L, index);
     if (!object) return NULL;
     handle_remember(L, context, index);
     return handle_classes[kind]->retain(object);
@@ -93,6 +100,7 @@ static int l_finalize(lua_State *L) {
 void handles_open(lua_State *L, struct context *context) {
     context->handles = register_table(L, "v");
     context->postponed = register_table(L, NULL);
+    roster_open(L, context);
     for (int kind = 0; kind < KIND_COUNT; kind++) {
         const struct handle_class *class = handle_classes[kind];
         luaL_newmetatable(L, class->type.name);
@@ -103,7 +111,7 @@ void handles_open(lua_State *L, struct context *context) {
             lua_setfield(L, -2, "__index");
         }
         if (class->metamethods) add_functions(L, context, class->metamethods);
-        lua_pushcfunction(L, l_finalize);
+        kind == KIND_FUTURE ? lua_pushnil(L) : lua_pushcfunction(L, l_finalize);
         lua_setfield(L, -2, "__gc");
         transfer_register(L, &class->type);
 

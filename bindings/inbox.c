@@ -21,7 +21,7 @@ void inbox_discard(struct inbox *inbox) { inbox_clear(inbox, free_letter); }
 static int l_label(lua_State *L) { return lua_rawset(L, 1), 0; }
 
 void inbox_add_future(lua_State *L, struct context *context, int inbox, int future, int tag) {
-    luapool_future *job = handle_check(L, KIND_FUTURE, future)->object;
+    luapool_future *job = check_future(L, future);
     check_not_forked(L, job->task.pool);
     handle_remember(L, context, future);
     struct letter *letter = malloc(sizeof *letter);
@@ -39,23 +39,22 @@ void inbox_add_future(lua_State *L, struct context *context, int inbox, int futu
 }
 
 luapool_status inbox_push_next(lua_State *L, struct context *context, int inbox, const struct wait *wait) {
-    void **carrier =
-        handle_new(L, context, KIND_FUTURE); /* first: nothing may raise with the letter in hand */
+    struct future_handle *carrier =
+        future_new(L, context); /* first: nothing may raise with the letter in hand */
     int top = lua_gettop(L);
     struct letter *letter;
     luapool_status status;
     do status = inbox_take(lua_touserdata(L, inbox), wait, &letter);
     while (should_retry(L, context, status));
-    if (status != LUAPOOL_OK) return lua_pop(L, 1), status;
-    *carrier = letter->task;
+    if (status != LUAPOOL_OK) return future_empty(carrier), lua_pop(L, 1), status;
+    future_fill(carrier, (luapool_future *)letter->task);
     lua_getiuservalue(L, inbox, 1);
     lua_rawgetp(L, top + 1, letter);
     lua_pushnil(L);
     lua_rawsetp(L, top + 1, letter);
     free(letter);
-    handle_push(L, context, KIND_FUTURE, *carrier);
-    luapool_future_release(*carrier);
-    *carrier = NULL;
+    handle_push(L, context, KIND_FUTURE, carrier->handle.object);
+    luapool_future_release(future_empty(carrier));
     lua_rotate(L, top, 2);
     lua_pop(L, 2);
     return LUAPOOL_OK;
@@ -100,7 +99,7 @@ static int l_is_future(lua_State *L) { return lua_pushboolean(L, handle_test(L, 
 
 /* (future, call): raises unless its pool is this state's */
 static int l_check_owner(lua_State *L) {
-    luapool_future *job = handle_check(L, KIND_FUTURE, 1)->object;
+    luapool_future *job = check_future(L, 1);
     return tenancy_push_inbox(L, context_of(L), job_pool(job), luaL_checkstring(L, 2)), 0;
 }
 

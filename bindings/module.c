@@ -134,6 +134,7 @@ static struct context *build_context(lua_State *L) {
     struct site *site = site_of(L);
     struct context *context = lua_newuserdatauv(L, sizeof *context, 0);
     *context = (struct context){.site = site, .id = ++last_id};
+    site->id = context->id;
     lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_MAINTHREAD);
     context->main = lua_tothread(L, -1);
     lua_pop(L, 1);

@@ -12,11 +12,12 @@ luapool_future *push_job(lua_State *L, struct context *context, luapool_pool *po
     /* A dropped future frees its results only when it is collected. */
     if (unlikely(peek(&pool->config.result_bytes) >= RESULTS_WORTH_TELLING))
         account_for(L, atomic_exchange(&pool->config.result_bytes, 0));
-    void **handle = handle_new(L, context, KIND_FUTURE);
+    struct future_handle *future = future_new(L, context);
     luapool_future *job;
     if (unlikely(job_new(pool, kind, options, &job) != LUAPOOL_OK)) raise_no_memory(L);
     pool_retain(&pool->pool);
-    return *handle = job;
+    future_fill(future, job);
+    return job;
 }
 
 luapool_status submit_job(lua_State *L, struct context *context, luapool_future *job,
@@ -78,7 +79,7 @@ static int submit_call(lua_State *L, int first, bool detached, int timeout) {
     else if (unlikely(status != LUAPOOL_OK))
         return refuse(L, first, last, job, status);
     if (!detached) return 1;
-    *(void **)lua_touserdata(L, -1) = NULL; /* the pool has the only reference */
+    future_empty(lua_touserdata(L, -1)); /* the pool has the only reference */
     pool_release(&pool->pool);
     return 0;
 }

@@ -63,6 +63,21 @@ void tenancy_add(lua_State *L, struct context *context, luapool_pool *pool) {
     lua_pop(L, 1);
 }
 
+luapool_pool *tenancy_find_pool(lua_State *L, struct context *context, uint64_t id) {
+    void **handle = handle_new(L, context, KIND_POOL);
+    push_registered(L, context->tenancies);
+    lua_rawgeti(L, -1, (lua_Integer)id);
+    const struct tenancy *tenancy = lua_touserdata(L, -1);
+    lua_pop(L, 2);
+    if (tenancy) return tenancy->pool;
+    luapool_pool *pool;
+    if (luapool_pool_new(NULL, &pool) != LUAPOOL_OK) raise_no_memory(L);
+    *handle = pool;
+    pool->owner = context->id;
+    luapool_pool_shutdown(pool);
+    return pool;
+}
+
 struct inbox *tenancy_push_inbox(lua_State *L, struct context *context, luapool_pool *pool,
                                  const char *call) {
     if (!tenancy_is_owner(context, pool)) luaL_error(L, "%s belongs to the state that made the pool", call);
@@ -142,10 +157,12 @@ static size_t gather(lua_State *L, const struct context *context, struct tenancy
 
 /* Newest first, as scopes close: a pool's tasks may still use the pools that were made before it. */
 void tenancies_close(lua_State *L, struct context *context) {
-    struct tenancy *batch[256];
+    struct tenancy *few[16], **all = malloc((context->tenancy_count + 1) * sizeof(struct tenancy *)),
+                             **batch = all ? all : few;
+    size_t capacity = all ? context->tenancy_count + 1 : sizeof few / sizeof(struct tenancy *);
     bool interrupted = context->interrupted;
     context->closing = true;
-    for (size_t count; (count = gather(L, context, batch, sizeof batch / sizeof(struct tenancy *))) > 0;) {
+    for (size_t count; (count = gather(L, context, batch, capacity)) > 0;) {
         qsort((void *)batch, count, sizeof(struct tenancy *), compare_newest_first);
         for (size_t i = 0; i < count; i++) {
             luapool_pool *pool = batch[i]->pool;
@@ -159,6 +176,8 @@ void tenancies_close(lua_State *L, struct context *context) {
             end_tenancy(L, context, batch[i]);
         }
     }
+    free((void *)all);
     handles_release_postponed(L, context);
+    roster_close(context);
     context->closed = true;
 }

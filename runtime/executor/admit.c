@@ -104,6 +104,7 @@ static bool evict_oldest(struct pool *pool) {
 void pool_signal_room(struct pool *pool) {
     lock_acquire(&pool->lock);
     poke(&pool->room_wanted, false);
+    poke(&pool->bytes_wanted, false);
     condition_broadcast(&pool->room);
     lock_release(&pool->lock);
 }
@@ -111,6 +112,13 @@ void pool_signal_room(struct pool *pool) {
 static luapool_status admit_when_room(struct pool *pool, struct task *task, const struct wait *wait) {
     atomic_store(&pool->room_wanted, true);
     luapool_status status = admit(pool, task);
+    if (status == LUAPOOL_FULL &&
+        (int64_t)(pool->arrived - pool->departed_seen) - pool->workers < pool->sizing.queue) {
+        lock_acquire(&pool->queue.take_lock); /* a worker that takes after this sees the flag */
+        atomic_store(&pool->bytes_wanted, true);
+        lock_release(&pool->queue.take_lock);
+        status = admit(pool, task);
+    }
     if (status != LUAPOOL_FULL) return status;
     if (peek(&pool->napper)) worker_wake_all_locked(pool);
     status = condition_wait(&pool->room, &pool->lock, wait, NANOS_NEVER);

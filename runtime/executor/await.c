@@ -45,7 +45,9 @@ luapool_status task_help(struct task *task, const struct wait *wait, enum help *
     lock_acquire(&pool->lock);
     for (struct task *parent; (parent = awaited_parent(task));) task = parent;
     bool held = task->schedule && !list_empty(&task->schedule->held);
-    bool needed = !held && pool_occupants_locked(pool) > pool->workers;
+    bool between_tasks =
+        relative->counted && !peek(&relative->task); /* in a finalizer: not as free as it seems */
+    bool needed = !held && pool_occupants_locked(pool) + between_tasks > pool->workers;
     bool too_deep = needed && waiter->depth >= RUNNER_MAX_DEPTH;
     if (!needed || too_deep || !pool_withdraw_locked(pool, task)) {
         lock_release(&pool->lock);

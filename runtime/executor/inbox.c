@@ -5,7 +5,7 @@
 #include "executor/pool.h"
 
 void inbox_init(struct inbox *inbox) {
-    *inbox = (struct inbox){.event = -1};
+    *inbox = (struct inbox){.event = -1, .fork_generation = os_fork_generation};
     list_init(&inbox->pending);
     list_init(&inbox->ready);
     list_init(&inbox->arrival);
@@ -17,6 +17,7 @@ static void deliver(struct listener *listener) {
     lock_acquire(&inbox->lock);
     list_remove(&letter->link);
     list_append(&inbox->ready, &letter->link);
+    inbox->pending_count--;
     if (inbox->ready_count++ == 0 && inbox->event >= 0) os_event_set(inbox->event);
     condition_signal(&inbox->arrival);
     lock_release(&inbox->lock);
@@ -26,34 +27,28 @@ void inbox_add(struct inbox *inbox, struct letter *letter, struct task *task) {
     *letter = (struct letter){.listener = {.notify = deliver}, .inbox = inbox, .task = task};
     lock_acquire(&inbox->lock);
     list_append(&inbox->pending, &letter->link);
+    inbox->pending_count++;
+    inbox->has_own |= runner_in(task->pool) != NULL;
     lock_release(&inbox->lock);
     if (task_settled(task) || !task_listen(task, &letter->listener)) deliver(&letter->listener);
 }
 
-/* A pending task that this thread would have to run itself, or NULL. */
+/* A pending task that this thread may have to run itself, or NULL. Whether a held one can run is not known
+ * here, so each look starts where the last one ended. */
 static struct task *needs_help(struct inbox *inbox) {
-    if (!this_thread.runner) return NULL;
-    struct task *held = NULL;
-    list_each(link, &inbox->pending) {
+    for (size_t left = inbox->has_own ? inbox->pending_count : 0; left > 0; left--) {
+        struct link *link = inbox->pending.next;
         struct task *task = container_of(link, struct letter, link)->task;
-        if (task_status(task) != LUAPOOL_QUEUED || !runner_in(task->pool)) continue;
-        if (!task->schedule || !task->schedule->promised) return task;
-        if (!held) held = task;
-    }
-    if (!held) return NULL;
-    /* Whether a held task can run is not known here, so they take turns. */
-    list_each(link, &inbox->pending) {
-        if (container_of(link, struct letter, link)->task != held) continue;
         list_remove(link);
         list_append(&inbox->pending, link);
-        break;
+        if (task_status(task) == LUAPOOL_QUEUED && runner_in(task->pool)) return task;
     }
-    return held;
+    return NULL;
 }
 
 static luapool_status await_arrival(struct inbox *inbox, const struct wait *wait) {
     struct task *oldest = container_of(inbox->pending.next, struct letter, link)->task;
-    if (pool_forked(oldest->pool)) return LUAPOOL_FORKED;
+
     if (wait->deadline == 0) return LUAPOOL_TIMEOUT;
     struct task *needed = needs_help(inbox);
     bool is_chained = needed && needed->schedule && needed->schedule->promised;
@@ -69,6 +64,7 @@ static luapool_status await_arrival(struct inbox *inbox, const struct wait *wait
 }
 
 luapool_status inbox_take(struct inbox *inbox, const struct wait *wait, struct letter **letter) {
+    if (inbox->fork_generation != os_fork_generation) return LUAPOOL_FORKED;
     luapool_status status = LUAPOOL_OK;
     lock_acquire(&inbox->lock);
     while (status == LUAPOOL_OK && inbox->ready_count == 0)
@@ -101,13 +97,13 @@ int inbox_descriptor(struct inbox *inbox) {
 }
 
 void inbox_clear(struct inbox *inbox, void (*discard)(struct letter *letter)) {
-    for (;;) {
+    while (inbox->fork_generation == os_fork_generation) { /* a parent's thread may have held the lock */
         lock_acquire(&inbox->lock);
         struct link *list = list_empty(&inbox->pending) ? &inbox->ready : &inbox->pending;
         struct letter *letter = list_empty(list) ? NULL : container_of(list->next, struct letter, link);
         lock_release(&inbox->lock);
         if (!letter) break;
-        if (!pool_forked(letter->task->pool)) task_unlisten(letter->task, &letter->listener);
+        task_unlisten(letter->task, &letter->listener);
         lock_acquire(&inbox->lock);
         list_remove(&letter->link);
         lock_release(&inbox->lock);

@@ -8,7 +8,9 @@
 struct inbox {
     struct lock lock;
     struct link pending, ready;
-    size_t ready_count;
+    size_t pending_count, ready_count;
+    bool has_own; /* some task is of a pool that the waiting thread works for */
+    unsigned fork_generation;
     struct link arrival; /* a condition */
     int event;           /* readable while `ready` is not empty; -1 until asked for */
 };

@@ -31,13 +31,15 @@ static void give_up_locked(struct runner *runner) {
     runner->stuck = true;
     pool->stuck++;
     pool->busy_threads--;
-    pool_vacate(pool, peek(&runner->task));
+    if (peek(&runner->task)) pool_vacate(pool, peek(&runner->task));
     if (runner->counted) {
         worker_uncount_locked(runner);
         if (peek(&pool->state) == LUAPOOL_POOL_RUNNING) worker_start_locked(pool, NULL);
     }
     struct runner *outer = runner->outer;
-    if (outer && outer->pool == pool) { /* it lies under this one for good */
+    if (outer && outer->pool == pool && !peek(&outer->task)) { /* it lies under this one for good */
+        if (!outer->stuck && outer->thread) give_up_locked(outer);
+    } else if (outer && outer->pool == pool) {
         pool_settle_locked(pool, peek(&outer->task), LUAPOOL_FAILED, REASON_BURIED);
         interrupt_start_locked(outer);
     }
@@ -48,8 +50,10 @@ static void give_up_locked(struct runner *runner) {
 
 nanos interrupt_press_locked(struct runner *runner, nanos now) {
     if (atomic_load(&runner->interrupt) == INTERRUPT_NONE) return NANOS_NEVER;
-    /* A task that waits beneath a guest cannot answer yet; its grace starts when it can. */
-    if (atomic_load(&runner->covered)) runner->interrupted_at = now;
+    /* A task beneath a guest cannot answer. Its grace starts when it can get its error, and it is not stuck.
+     */
+    nanos earliest = atomic_load(&runner->interrupt) == INTERRUPT_RAISE ? now : now - RUNNER_GRACE;
+    if (atomic_load(&runner->covered) && runner->interrupted_at < earliest) runner->interrupted_at = earliest;
     nanos age = now - runner->interrupted_at;
     if (age >= RUNNER_GRACE) atomic_store(&runner->interrupt, INTERRUPT_FORCE);
     if (runner_must_stop(runner)) nudge(runner);

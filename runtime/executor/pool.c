@@ -44,6 +44,7 @@ void pool_unlock(struct pool *pool) {
         if (pool->held_count == 0) worker_wake_all_locked(pool);
         tidying = no_work && pool->busy_threads == 0 && peek(&pool->state) < LUAPOOL_POOL_TIDYING;
         if (tidying) atomic_store(&pool->state, LUAPOOL_POOL_TIDYING);
+        if (tidying) pool->tidier = &this_thread;
     }
     if (!dropped && !tidying && !this_thread.deferred) {
         lock_release(&pool->lock);
@@ -103,13 +104,14 @@ void pool_shutdown(struct pool *pool, bool lenient) {
 
 luapool_status pool_await_termination(struct pool *pool, const struct wait *wait) {
     if (runner_in(pool)) return LUAPOOL_DEADLOCK;
-    luapool_status status = LUAPOOL_OK;
     lock_acquire(&pool->lock);
+    bool is_timer = pool->timer_state == TIMER_RUNNING && pthread_equal(pool->timer_id, pthread_self());
+    luapool_status status = is_timer || pool->tidier == &this_thread ? LUAPOOL_DEADLOCK : LUAPOOL_OK;
     while (status == LUAPOOL_OK && peek(&pool->state) != LUAPOOL_POOL_TERMINATED)
         status = condition_wait(&pool->termination, &pool->lock, wait, NANOS_NEVER);
     bool terminated = peek(&pool->state) == LUAPOOL_POOL_TERMINATED;
-    while (terminated && status == LUAPOOL_OK && pool->timer_state == TIMER_RUNNING &&
-           !pthread_equal(pool->timer_id, pthread_self()))
+    if (terminated) status = LUAPOOL_OK;
+    while (terminated && status == LUAPOOL_OK && pool->timer_state == TIMER_RUNNING && !is_timer)
         status = condition_wait(&pool->termination, &pool->lock, wait, NANOS_NEVER);
     bool join = terminated && pool->has_exited && !pthread_equal(pool->last_exited, pthread_self());
     pthread_t last = pool->last_exited;

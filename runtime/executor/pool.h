@@ -13,16 +13,16 @@ enum { POOL_MAX_WORKERS = 32768, POOL_MAX_STUCK = 64, POOL_MAX_HELPERS = 1024 };
 struct driver {
     /* Runs the task, calling runner_start_clock as it begins. False if it failed. */
     bool (*run)(struct runner *runner, struct task *task);
-    /* What can wait until the task has settled. Also called for a task that never started, and
-     * after a periodic run, when another runner may already have the task. */
-    void (*after_run)(struct runner *runner, struct task *task, bool settled);
+    /* What can wait until the task has settled. */
+    void (*after_run)(struct runner *runner);
     /* Whether the signal can stop this task. */
     bool (*wants_signal)(const struct task *task);
     /* A worker's thread starts, is about to sleep, and ends. */
     void (*worker_start)(struct runner *runner);
     void (*worker_idle)(struct runner *runner);
     void (*worker_stop)(struct runner *runner);
-    /* The task was settled where no runner had it. Others may be reading it. */
+    /* The task has settled and stopped; others may be reading it. It may be left out for a task with no
+     * schedule that has run. */
     void (*drop_task)(struct task *task);
     void (*destroy_task)(struct task *task);
     void (*terminated)(struct pool *pool);
@@ -59,8 +59,9 @@ struct pool {
     _Alignas(OS_CACHE_LINE) _Atomic luapool_pool_state state; /* only moves forward */
     atomic_bool surplus;                                      /* workers > max */
     atomic_bool room_wanted;                                  /* a submitter is waiting on `room` */
-    atomic_bool wake_needed;                                  /* some worker is parked, and none naps */
-    _Atomic nanos alarm;                                      /* when the timer wakes next */
+    atomic_bool bytes_wanted; /* and for queue_bytes, which a task frees by starting */
+    atomic_bool wake_needed;  /* some worker is parked, and none naps */
+    _Atomic nanos alarm;      /* when the timer wakes next */
     struct worker *_Atomic napper;
 
     /* Workers that will look at the queue before they sleep; see worker.c. */
@@ -88,6 +89,7 @@ struct pool {
     enum { TIMER_NONE, TIMER_RUNNING, TIMER_ENDED } timer_state;
     pthread_t timer_id;
     struct link timer_bell; /* a condition */
+    const struct thread *tidier;
     bool has_exited, disowned;
     pthread_t last_exited; /* each thread that ends joins the one before it */
     struct tally tally;    /* of workers that have left, guests and cancellers */

@@ -36,18 +36,22 @@ static void count_run(const struct runner *runner, struct tally *tally, int64_t 
     if (runner->reset_ticks) histogram_add(&tally->reset, runner->reset_ticks);
 }
 
-/* The common end: a worker settles its own task, and takes no shared lock. False if it lost the race. */
-static bool finish_quickly(struct runner *runner, struct task *task, luapool_task_status status,
-                           int64_t waited) {
+enum ending { ENDING_LOST, ENDING_SETTLED, ENDING_HANDED_OVER };
+
+/* The common end: a worker settles its own task, and takes no shared lock. */
+static enum ending finish_quickly(struct runner *runner, struct task *task, luapool_task_status status,
+                                  int64_t waited) {
     lock_acquire(&runner->lock);
-    bool won = !word_settled(task_advance(task, status | TASK_STOPPED));
-    if (won) {
+    enum ending ending = ENDING_HANDED_OVER;
+    if (task->schedule || !task_hand_over(task, status))
+        ending = word_settled(task_advance(task, status | TASK_STOPPED)) ? ENDING_LOST : ENDING_SETTLED;
+    if (ending != ENDING_LOST) {
         poke(&runner->task, NULL);
         runner->tally->settled[status]++;
         count_run(runner, runner->tally, waited);
     }
     lock_release(&runner->lock);
-    return won;
+    return ending;
 }
 
 /* Every other end. `status` is LUAPOOL_QUEUED if the task never started, or is to run again.
@@ -69,7 +73,7 @@ static bool finish_with_lock(struct runner *runner, struct task *task, luapool_t
             pool_settle_locked(pool, task, LUAPOOL_CANCELLED, REASON_SHUTDOWN);
         else
             pool_settle_locked(pool, task, status, REASON_NONE);
-        atomic_fetch_or(&task->word, TASK_STOPPED);
+        task_flag(task, TASK_STOPPED);
     }
     bool interrupted = atomic_exchange(&runner->interrupt, INTERRUPT_NONE) != INTERRUPT_NONE;
     lock_release(&pool->lock);
@@ -104,13 +108,17 @@ void runner_run(struct runner *runner) {
         if (task->schedule->period && status == LUAPOOL_DONE) status = LUAPOOL_QUEUED;
         if (task->schedule->period || task->schedule->start_within != NANOS_NEVER) ordinary = false;
     }
-    bool settled = likely(ordinary && finish_quickly(runner, task, status, waited)) ||
-                   finish_with_lock(runner, task, status, started ? &waited : NULL);
+    enum ending ending = likely(ordinary) ? finish_quickly(runner, task, status, waited) : ENDING_LOST;
+    bool settled =
+        likely(ending != ENDING_LOST) || finish_with_lock(runner, task, status, started ? &waited : NULL);
     runner->reset_ticks = 0;
-    task_announce(task);
+    if (ending != ENDING_HANDED_OVER) {
+        task_announce(task);
+        if (settled) pool->driver->drop_task(task);
+        task_release(task);
+    }
     pool_offer_room(pool);
-    pool->driver->after_run(runner, task, settled);
+    pool->driver->after_run(runner);
     if (unlikely(runner->reset_ticks)) count_late_reset(runner);
-    task_release(task);
     listeners_run_deferred();
 }

@@ -3,7 +3,8 @@
 #include "executor/pool.h"
 
 void task_release(struct task *task) {
-    while (task && atomic_fetch_sub_explicit(&task->references, 1, memory_order_acq_rel) == 1) {
+    while (task && atomic_fetch_sub_explicit(&task->word, TASK_REFERENCE, memory_order_acq_rel) <
+                       2 * TASK_REFERENCE) {
         struct task *parent = task->schedule ? task->schedule->parent : NULL;
         task->pool->driver->destroy_task(task);
         task = parent;
@@ -42,7 +43,7 @@ void task_announce(struct task *task) {
 bool task_listen(struct task *task, struct listener *listener) {
     lock_acquire(&task->pool->listener_lock);
     /* One word holds the flag and the status, so either this sees the status or the settler the flag. */
-    bool added = !moment_has_come(listener, atomic_fetch_or(&task->word, TASK_WATCHED));
+    bool added = !moment_has_come(listener, task_flag(task, TASK_WATCHED));
     listener->back = NULL;
     if (added) {
         listener->next = task->listeners;

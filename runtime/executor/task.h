@@ -23,6 +23,8 @@ enum {
     TASK_REPORTED = 0x400,
 };
 
+#define TASK_REFERENCE ((uint64_t)1 << 32)
+
 /* Why a task settled other than by running to its end. */
 enum reason {
     REASON_NONE,
@@ -66,8 +68,7 @@ struct schedule {
 };
 
 struct task {
-    atomic_uint word;
-    atomic_uint references;
+    _Atomic uint64_t word; /* the status and flags, and above them the references */
     struct pool *pool;
     struct listener *listeners;
     struct schedule *schedule; /* or NULL */
@@ -92,7 +93,7 @@ struct task {
 static inline luapool_task_status word_status(unsigned word) { return word & TASK_STATUS_MASK; }
 static inline bool word_settled(unsigned word) { return word_status(word) >= LUAPOOL_DONE; }
 static inline unsigned task_word(const struct task *task) {
-    return atomic_load_explicit(&task->word, memory_order_acquire);
+    return (unsigned)atomic_load_explicit(&task->word, memory_order_acquire);
 }
 static inline luapool_task_status task_status(const struct task *task) {
     return word_status(task_word(task));
@@ -110,9 +111,14 @@ static inline void task_prefetch(const struct task *task) {
     }
 }
 
+static inline void task_prefetch_outcome(const struct task *task) {
+    os_prefetch_for_write(task);
+    os_prefetch_for_write((const char *)task + OS_CACHE_LINE);
+}
+
 /* A reference to a task does not keep its pool: a holder outside the pool takes one of those too. */
 static inline void task_retain(struct task *task) {
-    atomic_fetch_add_explicit(&task->references, 1, memory_order_relaxed);
+    atomic_fetch_add_explicit(&task->word, TASK_REFERENCE, memory_order_relaxed);
 }
 /* Under no lock. */
 void task_release(struct task *task);
@@ -120,11 +126,23 @@ void task_release(struct task *task);
 /* Replaces the status and adds the flags in `bits`, unless the task has settled. Returns the word as it
  * was. The caller then owes task_announce. */
 static inline unsigned task_advance(struct task *task, unsigned bits) {
-    unsigned word = peek(&task->word);
-    while (!word_settled(word) &&
-           !atomic_compare_exchange_weak(&task->word, &word, (word & ~(unsigned)TASK_STATUS_MASK) | bits)) {
+    uint64_t word = peek(&task->word);
+    while (!word_settled((unsigned)word) &&
+           !atomic_compare_exchange_weak(&task->word, &word, (word & ~(uint64_t)TASK_STATUS_MASK) | bits)) {
     }
-    return word;
+    return (unsigned)word;
+}
+
+/* Returns the word as it was. */
+static inline unsigned task_flag(struct task *task, unsigned flag) {
+    return (unsigned)atomic_fetch_or(&task->word, flag);
+}
+
+/* Settles a running task and drops a reference in one step, if one other holder is all there is to tell.
+ * The waiter then has the cache line to itself, and is the one to free the task. */
+static inline bool task_hand_over(struct task *task, luapool_task_status status) {
+    uint64_t expected = 2 * TASK_REFERENCE | LUAPOOL_RUNNING;
+    return atomic_compare_exchange_strong(&task->word, &expected, TASK_REFERENCE | status | TASK_STOPPED);
 }
 
 /* Notifies the listeners whose moment has come. Deferred ones wait for listeners_run_deferred. */

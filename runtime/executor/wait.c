@@ -45,7 +45,7 @@ luapool_status wait_sleep(const struct wait *wait) {
 /* ---- Spinning ---- */
 
 /* Longer than a wake-up, so that two threads that have been parking can get back to spinning. */
-#define SPIN_TIME (50 * MICROSECONDS)
+#define SPIN_TIME (100 * MICROSECONDS)
 enum { MISSES_FORGIVEN = 2, RETRY_EVERY = 32 };
 
 static atomic_bool spinning_allowed;

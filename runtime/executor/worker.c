@@ -84,6 +84,14 @@ static bool stop_looking(struct worker *worker) {
 
 /* ---- Finding work ---- */
 
+/* For the last looker, once it has a task: submitters woke nobody for those behind it. */
+static void hand_on(struct pool *pool) {
+    if (!atomic_load(&pool->wake_needed) || !queue_has_work(&pool->queue)) return;
+    lock_acquire(&pool->lock);
+    worker_summon_locked(pool);
+    lock_release(&pool->lock);
+}
+
 static bool take(struct worker *worker) {
     struct pool *pool = worker->runner.pool;
     struct queue *queue = &pool->queue;
@@ -94,11 +102,8 @@ static bool take(struct worker *worker) {
     lock_release(&queue->take_lock);
     if (!task) return false;
     if (more) worker->streaming = true;
-    if (stop_looking(worker) && atomic_load(&pool->wake_needed) && queue_has_work(queue)) {
-        lock_acquire(&pool->lock);
-        worker_summon_locked(pool);
-        lock_release(&pool->lock);
-    }
+    if (unlikely(atomic_load(&pool->bytes_wanted))) pool_signal_room(pool);
+    if (stop_looking(worker)) hand_on(pool);
     return true;
 }
 
@@ -179,7 +184,8 @@ static bool find_work(struct worker *worker) {
             return true;
         if (was_busy) {
             /* The driver may take a while, and a looker that does not look would hide new tasks. */
-            if (stop_looking(worker) && !peek(&pool->surplus) && take(worker)) return true;
+            if (stop_looking(worker)) hand_on(pool);
+            if (!peek(&pool->surplus) && take(worker)) return true;
             pool->driver->worker_idle(&worker->runner);
         }
         if (!rest(worker, was_busy)) return false;

@@ -41,11 +41,16 @@ luapool_status luapool_future_on_done(luapool_future *future, luapool_callback f
 }
 
 luapool_status luapool_future_on_poll(luapool_future *future, luapool_callback function, void *data) {
-    if (future && atomic_load(&job_pool(future)->handles) == 0)
+    luapool_pool *pool = future ? job_pool(future) : NULL;
+    size_t handles = pool ? atomic_load(&pool->handles) : 1;
+    while (pool && handles > 0 && !atomic_compare_exchange_weak(&pool->handles, &handles, handles + 1)) {
+    }
+    if (handles == 0)
         return fail_with(LUAPOOL_CLOSED, "the pool has been released, so nothing would poll it");
     struct callback *callback = NULL;
     luapool_status status = new_callback(future, function, data, &callback);
     if (callback) inbox_add(&job_pool(future)->inbox, &callback->letter, &future->task);
+    luapool_pool_release(pool);
     return status;
 }
 

@@ -100,11 +100,15 @@ static bool run_chunk(struct runner *runner, luapool_future *job, struct run *ru
 
 static void run_lua(struct runner *runner, luapool_future *job) {
     const struct schedule *schedule = job->task.schedule;
-    struct run run = {.name = job->name, .environment = job->environment, .call = &job->call};
+    struct run run = {.name = job->name,
+                      .environment =
+                          job->environment ? job->environment : pool_of(runner)->config.environment,
+                      .call = &job->call};
     if (!job->task.detached && !(schedule && schedule->period)) run.results = &job->results;
     if (schedule && schedule->parent) run.more = ((luapool_future *)schedule->parent)->results.data;
     unlikely(job->chunk) ? run_chunk(runner, job, &run) : run_once(runner, job, &run);
     runner->run_ticks = os_ticks() - runner->started_at + 1;
+    if (!schedule) job_drop_call(job);
     if (unlikely(run.failure)) job_set_failure(job, run.failure);
     if (unlikely(job->results.size > LARGE_RESULT)) pool_of(runner)->config.result_bytes += job->results.size;
     if (runner->context && unlikely(state_reset_is_urgent(runner->context))) reset_state(runner);
@@ -160,19 +164,17 @@ static void drop_task(struct task *task) {
     if (likely(!schedule)) return;
     if (schedule->period) notice_failure((luapool_future *)task, false);
     if (task_reason(task) == REASON_PARENT) future_mark_read((luapool_future *)schedule->parent);
+    if (task_reason(task) != REASON_NONE) return; /* it may still be listening to its parent */
+    task_release(schedule->parent);
+    schedule->parent = NULL;
 }
 
-static void after_run(struct runner *runner, struct task *task, bool settled) {
+static void after_run(struct runner *runner) {
     reset_state(runner);
     if (unlikely(runner->guest) && runner->context) {
         return_spare(pool_of(runner), runner->context);
         runner->context = NULL;
     }
-    if (!settled) return;
-    drop_task(task);
-    if (likely(!task->schedule)) return;
-    task_release(task->schedule->parent);
-    task->schedule->parent = NULL;
 }
 
 static bool wants_signal(const struct task *task) { return task->kind != JOB_C; }
@@ -205,6 +207,7 @@ static void run_terminated_hook(luapool_pool *pool) {
                                   .host = shared->host,
                                   .open_module = shared->open_module,
                                   .reset = LUAPOOL_RESET_FRESH,
+                                  .keep = shared->keep,
                                   .memory_limit = shared->memory_limit,
                                   .environment = shared->environment};
     struct runner runner = {.pool = &pool->pool, .outer = this_thread.runner};

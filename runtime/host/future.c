@@ -16,7 +16,7 @@ void luapool_future_release(luapool_future *future) {
 }
 
 bool future_mark_read(luapool_future *job) {
-    unsigned word = atomic_fetch_or(&job->task.word, TASK_READ);
+    unsigned word = task_flag(&job->task, TASK_READ);
     if (!(word & TASK_READ) && word_status(word) == LUAPOOL_EXPIRED) job_pool(job)->expiries_read++;
     return !(word & TASK_READ);
 }

@@ -72,8 +72,8 @@ struct luapool_future {
 
     /* The rest is the submitter's. A C job has only the name. */
     const char *name;
-    struct environment *environment;
-    struct code *code; /* keeps `name` */
+    struct environment *environment; /* NULL for the pool's own */
+    struct code *code;               /* keeps `name` */
     struct chunk *chunk;
     struct message call; /* a chunk's items */
     uint8_t call_storage[64];
@@ -113,15 +113,19 @@ luapool_status job_new(luapool_pool *pool, enum job_kind kind, const luapool_tas
                        luapool_future **job);
 /* Makes it wait for `parent`, and take its results as arguments. Its options must have had a delay. */
 void job_follow(luapool_future *job, luapool_future *parent);
-/* Copies a callable and its arguments, and the task-locals that it inherits. Raises. */
-void job_encode_call(lua_State *L, struct site *site, luapool_pool *pool, struct message *call, int first,
-                     int count, struct code **code);
+/* Copies a callable and its arguments, and the task-locals that it inherits. *code gets a reference to
+ * the code that names the task; or, if `name` is given and a light call holds that anyway, *name its name
+ * unless it has one. Returns the bytes of the strings that it borrowed. Raises. */
+size_t job_encode_call(lua_State *L, struct site *site, luapool_pool *pool, struct message *call, int first,
+                       int count, struct code **code, const char **name);
 /* Gives the job a callable and its arguments. Raises. */
 void job_set_call(lua_State *L, struct site *site, luapool_future *job, int first, int count);
 /* Whether the value is a function, or a table with __call. */
 bool is_callable(lua_State *L, int index);
 /* For a job that has only its first reference. If it is detached, LUAPOOL_OK gives that to the pool. */
 luapool_status job_submit(luapool_future *job, const struct wait *wait);
+/* A future that is done, with these results, which hold no reference. NULL if out of memory. */
+luapool_future *job_new_done(luapool_pool *pool, const uint8_t *results, size_t size);
 /* Settles as cancelled a job that was never accepted. */
 void job_abandon(luapool_future *job);
 void job_set_failure(luapool_future *job, struct failure *failure);

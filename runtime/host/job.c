@@ -40,7 +40,7 @@ luapool_status job_new(luapool_pool *pool, enum job_kind kind, const luapool_tas
     luapool_future *job = job_allocate(pool, chunk_size + schedule_size + name_size, &slack);
     if (unlikely(!job)) return fail_plainly(LUAPOOL_NO_MEMORY);
     char *extra = (char *)(job + 1);
-    job->task = (struct task){.references = 1,
+    job->task = (struct task){.word = TASK_REFERENCE,
                               .pool = &pool->pool,
                               .silent = kind == JOB_PRESTART,
                               .blocks = kind == JOB_CHUNK,
@@ -59,6 +59,16 @@ luapool_status job_new(luapool_pool *pool, enum job_kind kind, const luapool_tas
     if (schedule_size) set_schedule(job, (void *)(extra + chunk_size), options);
     *result = job;
     return LUAPOOL_OK;
+}
+
+luapool_future *job_new_done(luapool_pool *pool, const uint8_t *results, size_t size) {
+    luapool_future *job = NULL;
+    if (job_new(pool, JOB_LUA, NULL, &job) != LUAPOOL_OK) return NULL;
+    job->name = "task";
+    message_append(&job->results, results, size); /* into its storage */
+    task_advance(&job->task, LUAPOOL_DONE | TASK_STOPPED);
+    pool_retain(&pool->pool);
+    return job;
 }
 
 void job_follow(luapool_future *job, luapool_future *parent) {
@@ -121,16 +131,20 @@ static struct code *retain_naming_code(lua_State *L, struct site *site, int call
     return code;
 }
 
-void job_encode_call(lua_State *L, struct site *site, luapool_pool *pool, struct message *call, int first,
-                     int count, struct code **code) {
+size_t job_encode_call(lua_State *L, struct site *site, luapool_pool *pool, struct message *call, int first,
+                       int count, struct code **code, const char **name) {
     const struct state_config *config = &pool->config;
     struct encoding encoding = {.first = first, .count = count, .noun = "argument"};
     encoding.strict_globals =
         config->init.size == 0 && !config->host.open_state && config->reset != LUAPOOL_RESET_NONE;
+    if (pool->owner && pool->owner == site->id) encoding.borrow = site_pin;
     transfer_encode(L, site->transfer, &encoding, call);
-    *code =
-        likely(encoding.code) ? counted_retain((void *)encoding.code) : retain_naming_code(L, site, first);
-    if (likely(!site->has_inherited)) return;
+    size_t borrowed = encoding.borrowed;
+    bool call_keeps_code = encoding.code && name && !message_is_heavy(call) && !site->has_inherited;
+    if (likely(call_keeps_code) && !*name) *name = encoding.code->name;
+    if (!call_keeps_code)
+        *code = encoding.code ? counted_retain((void *)encoding.code) : retain_naming_code(L, site, first);
+    if (likely(!site->has_inherited)) return borrowed;
     push_registered(L, site->inherited);
     lua_newtable(L); /* a copy that is not weak */
     int copy = lua_gettop(L);
@@ -138,11 +152,16 @@ void job_encode_call(lua_State *L, struct site *site, luapool_pool *pool, struct
     encoding = (struct encoding){.first = copy, .count = 1, .noun = "an inherited task-local", .number = -1};
     transfer_encode(L, site->transfer, &encoding, call);
     lua_pop(L, 2);
+    return borrowed + encoding.borrowed;
 }
 
 void job_set_call(lua_State *L, struct site *site, luapool_future *job, int first, int count) {
-    job->environment = counted_retain(environment_capture(L, site));
-    job_encode_call(L, site, job_pool(job), &job->call, first, count, &job->code);
+    struct environment *environment = environment_capture(L, site);
+    if (unlikely(environment != job_pool(job)->config.environment))
+        job->environment = counted_retain(environment);
+    job->task.bytes =
+        job_encode_call(L, site, job_pool(job), &job->call, first, count, &job->code, &job->name);
+    job->task.bytes += job->call.size;
 }
 
 /* ---- Submitting ---- */
@@ -159,11 +178,10 @@ void job_abandon(luapool_future *job) {
 
 luapool_status job_submit(luapool_future *job, const struct wait *wait) {
     choose_name(job);
-    if (job->task.kind != JOB_C) job->task.bytes = job->call.size;
-    unsigned own = !job->task.detached;
-    poke(&job->task.references, own + 1);
+
+    poke(&job->task.word, job->task.detached ? TASK_REFERENCE : 2 * TASK_REFERENCE);
     luapool_status status = pool_submit(job->task.pool, &job->task, wait);
-    if (unlikely(status != LUAPOOL_OK)) poke(&job->task.references, 1);
+    if (unlikely(status != LUAPOOL_OK)) poke(&job->task.word, TASK_REFERENCE);
     return status;
 }
 
@@ -251,7 +269,8 @@ luapool_status luapool_pool_submit_named(luapool_pool *pool, const char *module,
     luapool_future *job = NULL;
     status = begin_from_c(pool, JOB_LUA, &named, future, &job);
     if (!job) return status;
-    job->environment = counted_retain(pool->config.environment);
+
     bool written = transfer_write_call(&job->call, module, function, arguments, count);
+    job->task.bytes = job->call.size;
     return submit_from_c(job, outcome(written ? LUAPOOL_OK : LUAPOOL_NO_MEMORY), future);
 }

@@ -53,7 +53,7 @@ static void say_failure(luapool_future *job) {
         error.message = text;
     }
     bool periodic = job->task.schedule && job->task.schedule->period;
-    if (atomic_fetch_or(&job->task.word, TASK_REPORTED) & TASK_REPORTED) return;
+    if (task_flag(&job->task, TASK_REPORTED) & TASK_REPORTED) return;
     report(&job_pool(job)->config.host, "%s: %s '%s' %s%s: %s%s%s", job_pool(job)->config.pool_name,
            periodic ? "periodic task" : "task", error.task, task_status_names[error.kind],
            periodic             ? ", and will not run again"

@@ -1,7 +1,6 @@
 #include "layout/layout.h"
 
 #include <lauxlib.h>
-#include <pthread.h>
 #include <stdlib.h>
 
 bool layout_known;
@@ -58,11 +57,11 @@ static bool thread_holds(lua_State *L) {
 }
 
 void layout_prove(lua_State *L) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
     static bool decided;
-    pthread_mutex_lock(&lock);
+    os_lock_global();
     bool skip = decided;
-    pthread_mutex_unlock(&lock);
+    os_unlock_global();
     if (skip) return;
 
     int top = lua_gettop(L);
@@ -80,10 +79,10 @@ void layout_prove(lua_State *L) {
         closures_hold(L, top + 4, top + 5) && userdata_holds(L, top + 2) && thread_holds(L);
     lua_settop(L, top);
 
-    pthread_mutex_lock(&lock);
+    os_lock_global();
     if (!decided) layout_known = holds;
     decided = true;
-    pthread_mutex_unlock(&lock);
+    os_unlock_global();
 }
 
 /* ---- Reading tables ---- */

@@ -104,24 +104,17 @@ static inline size_t layout_array_size(const struct raw_table *table) {
 
 /* Any value that is not nil, a boolean, a number, a pointer or a short string is LUAPOOL_OBJECT. */
 static inline luapool_value layout_value(uint8_t tag, union raw_payload payload) {
-    luapool_value value = {.type = LUAPOOL_OBJECT, .as.integer = payload.integer};
-    if (tag == RAW_INTEGER) {
-        value.type = LUAPOOL_INTEGER;
-    } else if (tag == RAW_SHORT_STRING) {
-        value.type = LUAPOOL_STRING;
-        value.as.string.data = payload.string->contents;
-        value.as.string.size = payload.string->length;
-    } else if (tag == RAW_FLOAT) {
-        value.type = LUAPOOL_NUMBER;
-    } else if (tag == RAW_TRUE || tag == RAW_FALSE) {
-        value.type = LUAPOOL_BOOLEAN;
-        value.as.boolean = tag == RAW_TRUE;
-    } else if (tag == RAW_POINTER) {
-        value.type = LUAPOOL_POINTER;
-    } else if (!(tag & RAW_TYPE_BITS)) {
-        value.type = LUAPOOL_NIL;
-    }
-    return value;
+    if (tag == RAW_SHORT_STRING)
+        return (luapool_value){LUAPOOL_STRING,
+                               .as.string = {payload.string->contents, payload.string->length}};
+    if (tag == RAW_TRUE || tag == RAW_FALSE)
+        return (luapool_value){LUAPOOL_BOOLEAN, .as.boolean = tag == RAW_TRUE};
+    luapool_value_type type = tag == RAW_INTEGER    ? LUAPOOL_INTEGER
+                              : tag == RAW_FLOAT    ? LUAPOOL_NUMBER
+                              : tag == RAW_POINTER  ? LUAPOOL_POINTER
+                              : tag & RAW_TYPE_BITS ? LUAPOOL_OBJECT
+                                                    : LUAPOOL_NIL;
+    return (luapool_value){type, .as.string = {payload.pointer, 0}};
 }
 
 static inline luapool_value layout_element(const struct raw_table *table, size_t i) {

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <limits.h>
 #include <linux/futex.h>
 #include <sched.h>
@@ -24,13 +25,22 @@ unsigned os_fork_generation;
 static nanos origin_time;
 static int64_t origin_ticks;
 
-static void count_fork(void) { os_fork_generation++; }
+static pthread_mutex_t global_lock = PTHREAD_MUTEX_INITIALIZER;
+
+void os_lock_global(void) { pthread_mutex_lock(&global_lock); }
+
+void os_unlock_global(void) { pthread_mutex_unlock(&global_lock); }
+
+static void count_fork(void) {
+    os_fork_generation++;
+    os_unlock_global();
+}
 
 __attribute__((constructor)) static void os_start(void) {
     os_now(); /* the first call is slow, and would skew the pair below */
     origin_time = os_now();
     origin_ticks = os_ticks();
-    pthread_atfork(NULL, NULL, count_fork);
+    pthread_atfork(os_lock_global, os_unlock_global, count_fork);
 }
 
 /* ---- Time ---- */
@@ -98,7 +108,7 @@ static void read_cpu_quota(void) {
         line[strcspn(line, "\n")] = '\0';
         bool unified = strncmp(line, "0::", 3) == 0;
         char *group = strchr(line, '/');
-        if (group && (unified || strstr(line, ":cpu,") || strstr(line, ":cpu:")))
+        if (group && (unified || strstr(line, ":cpu,") || strstr(line, ":cpu:") || strstr(line, ",cpu:")))
             cpu_quota = group_quota(group, unified, cpu_quota);
     }
     fclose(groups);
@@ -173,22 +183,20 @@ size_t os_stack_left(void) {
 /* ThreadSanitizer holds back other signals until the next library call, which a Lua loop never makes. */
 #define DEFAULT_SIGNAL (OS_THREAD_SANITIZER ? SIGSYS : SIGURG)
 
-static pthread_mutex_t claim_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct sigaction earlier_actions[NSIG];
 static void (*claimed_handler)(void);
 static OS_THREAD_LOCAL volatile sig_atomic_t chaining;
 
 OS_SIGNAL_SAFE static void on_signal(int signal, siginfo_t *info, void *context) {
     int saved_errno = errno;
-    if (info->si_code == SI_QUEUE && info->si_value.sival_ptr == &claim_lock) {
+    if (info->si_code == SI_QUEUE && info->si_value.sival_ptr == &global_lock) {
         claimed_handler();
     } else if (!chaining) { /* the earlier handler may itself chain to this one */
         const struct sigaction *earlier = &earlier_actions[signal];
         chaining = 1;
-        if (earlier->sa_flags & SA_SIGINFO)
-            earlier->sa_sigaction(signal, info, context);
-        else if (earlier->sa_handler != SIG_DFL && earlier->sa_handler != SIG_IGN)
-            earlier->sa_handler(signal);
+        if (earlier->sa_handler != SIG_DFL && earlier->sa_handler != SIG_IGN)
+            earlier->sa_flags &SA_SIGINFO ? earlier->sa_sigaction(signal, info, context)
+                                          : earlier->sa_handler(signal);
         chaining = 0;
     }
     errno = saved_errno;
@@ -199,7 +207,7 @@ int os_signal_claim(int signal, void (*handler)(void)) {
     if (signal < 0 || signal >= NSIG || is_synchronous(signal)) return 0;
     /* No SA_RESTART: a task that is blocked in a system call must come out of it. */
     struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK}, current;
-    pthread_mutex_lock(&claim_lock);
+    os_lock_global();
     if (!claimed_handler) claimed_handler = handler;
     bool claimed = sigaction(signal, NULL, &current) == 0;
     if (claimed && current.sa_sigaction != on_signal) {
@@ -207,7 +215,7 @@ int os_signal_claim(int signal, void (*handler)(void)) {
         action.sa_mask = current.sa_mask;
         claimed = sigaction(signal, &action, NULL) == 0;
     }
-    pthread_mutex_unlock(&claim_lock);
+    os_unlock_global();
     return claimed ? signal : 0;
 }
 
@@ -224,7 +232,7 @@ bool os_signal_allow(int signal) { return change_mask(SIG_UNBLOCK, signal); }
 void os_signal_block(int signal) { change_mask(SIG_BLOCK, signal); }
 
 void os_signal_send(pthread_t thread, int signal) {
-    pthread_sigqueue(thread, signal, (union sigval){.sival_ptr = &claim_lock});
+    pthread_sigqueue(thread, signal, (union sigval){.sival_ptr = &global_lock});
 }
 
 void os_signal_drain(void) {
@@ -280,14 +288,21 @@ pid_t os_shell(const char *command, int child_end, int *pipe_end) {
 }
 
 void os_kill_family(pid_t process) {
-    char text[1024];
+    char pattern[64], *word = NULL;
+    size_t capacity = 0;
+    glob_t lists = {0};
     kill(process, SIGSTOP); /* so that it starts no more */
-    snprintf(text, sizeof text, "/proc/%d/task/%d/children", process, process);
-    FILE *children = fopen(text, "re");
-    char *next = children ? fgets(text, sizeof text, children) : NULL;
-    if (children) fclose(children);
-    for (long child; next && (child = strtol(next, &next, 10)) > 0 && *next == ' ';)
-        os_kill_family((pid_t)child);
+    snprintf(pattern, sizeof pattern, "/proc/%d/task/*/children", process);
+    glob(pattern, GLOB_NOSORT, NULL, &lists);
+    for (size_t i = 0; i < lists.gl_pathc; i++) {
+        FILE *children = fopen(lists.gl_pathv[i], "re");
+        for (long child; children && getdelim(&word, &capacity, ' ', children) > 0 &&
+                         (child = strtol(word, NULL, 10)) > 0;)
+            os_kill_family((pid_t)child);
+        if (children) fclose(children);
+    }
+    free(word);
+    globfree(&lists);
     kill(process, SIGKILL);
 }
 

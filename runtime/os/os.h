@@ -100,6 +100,10 @@ uint64_t os_entropy(void);
 /* Counts the forks that led to this process. It changes only in a child, while that has one thread. */
 extern unsigned os_fork_generation;
 
+/* For rare, brief work on what the whole process shares. A forked child finds it unlocked. */
+void os_lock_global(void);
+void os_unlock_global(void);
+
 /* Starts a thread with asynchronous signals blocked. A `stack_size` of 0 is the system's default. */
 bool os_thread_start(pthread_t *thread, size_t stack_size, void *(*main)(void *), void *argument);
 void os_thread_name(const char *name, const char *suffix);

@@ -55,9 +55,9 @@ static int l_luv_run(lua_State *L) {
     lua_pushvalue(L, lua_upvalueindex(1));
     lua_insert(L, 1);
     struct state *state = state_of(L);
-    state->running = state->L; /* callbacks run on the main thread */
+    lua_State *previous = interrupt_follow(state, state->L); /* callbacks run on the main thread */
     int status = lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0), results = lua_gettop(L);
-    state->running = L;
+    interrupt_follow(state, previous);
     if (status != LUA_OK) return lua_error(L);
     lua_rawgetp(L, LUA_REGISTRYINDEX, &luv_error_key);
     if (lua_rawlen(L, -1) == 0) return lua_pop(L, 1), results;

@@ -59,10 +59,10 @@ static int l_preload_stub(lua_State *L) {
     lua_getinfo(L, "f", &self);
     push_real_loader(L, transfer, 3);
     if (lua_isstring(L, 4))
-        luaL_error(L, "package.preload['%s']: %s", luaL_checkstring(L, 1), lua_tostring(L, 4));
+        luaL_error(L, "package.preload['%s']: %s", luaL_optstring(L, 1, "?"), lua_tostring(L, 4));
     push_registered(L, transfer->loaders);
     lua_pushvalue(L, 4);
-    raw_store(L, 5, 1);
+    if (lua_isstring(L, 1)) raw_store(L, 5, 1);
     lua_copy(L, 4, 3);
     lua_settop(L, 3);
     lua_insert(L, 1);

@@ -10,10 +10,11 @@ enum {
     SMALLEST_COUNTED = 32 * 1024, /* a block this large starts with a struct counted */
 };
 
+/* Aligned so that the nodes of tables are too, which the reset compares as vectors. */
 struct page {
-    struct link link; /* in no list while the page is full */
-    void *free;       /* each free block points to the next */
-    char *fresh;      /* the blocks from here on have never been used */
+    _Alignas(OS_CACHE_LINE) struct link link; /* in no list while the page is full */
+    void *free;                               /* each free block points to the next */
+    char *fresh;                              /* the blocks from here on have never been used */
     size_t used;
     size_t block_size;
 };
@@ -151,7 +152,7 @@ static void judge_last_userdata(struct heap *heap, bool final) {
 }
 
 bool heap_made_finalizable(struct heap *heap) {
-    judge_last_userdata(heap, true);
+    if (unlikely(heap->last_userdata)) judge_last_userdata(heap, true);
     return heap->made_finalizable;
 }
 

@@ -9,7 +9,7 @@
 #include "executor/list.h"
 #include "luapool.h"
 
-enum { HEAP_GRAIN = 16, HEAP_CLASSES = 32, HEAP_HARMLESS = 2 };
+enum { HEAP_GRAIN = 16, HEAP_CLASSES = 96, HEAP_HARMLESS = 2 };
 
 struct heap {
     size_t used, limit;

@@ -17,16 +17,18 @@ OS_SIGNAL_SAFE void state_on_signal(void) {
 static bool must_stop(const struct state *state) { return state->exiting || runner_must_stop(state->runner); }
 
 /* A signal that came just before this found the other coroutine, so the flag is read after the switch. */
-static void switch_to(struct state *state, lua_State *L) {
+lua_State *interrupt_follow(struct state *state, lua_State *L) {
+    lua_State *previous = state->running;
     state->running = L;
     if (unlikely(must_stop(state))) arm(L);
+    return previous;
 }
 
 void interrupt_enter(struct state *state, struct runner *runner) {
     state->runner = runner;
     state->running = state->L;
     runner->target = state;
-    switch_to(state, state->L);
+    interrupt_follow(state, state->L);
 }
 
 void interrupt_leave(struct state *state) {
@@ -108,15 +110,24 @@ static int l_xpcall(lua_State *L) {
 
 /* ---- Coroutines ---- */
 
+#if LUA_VERSION_RELEASE_NUM >= 50406
+#define close_thread lua_closethread
+#elif LUA_VERSION_RELEASE_NUM == 50405
+#define close_thread lua_resetthread
+#else
+#define close_thread(coroutine, from) lua_resetthread(coroutine)
+#endif
+
 /* Moves the top `count` values to the coroutine and runs it. Returns how many came back, or -1 with an
  * error on top. Nothing raises while `running` names the coroutine. */
 static int resume(lua_State *L, lua_State *coroutine, int count) {
     if (!lua_checkstack(coroutine, count)) return lua_pushliteral(L, "too many arguments to resume"), -1;
     struct state *state = state_of(L);
     lua_xmove(L, coroutine, count);
-    switch_to(state, coroutine);
+    lua_State *previous = interrupt_follow(state, coroutine);
     int status = lua_resume(coroutine, L, count, &count);
-    switch_to(state, L);
+    interrupt_follow(state, previous);
+    if (unlikely(must_stop(state))) arm(L); /* not `previous`, if a C library resumed it */
     if (status != LUA_OK && status != LUA_YIELD) return lua_xmove(coroutine, L, 1), -1;
     if (lua_checkstack(L, count + 1)) return lua_xmove(coroutine, L, count), count;
     lua_pop(coroutine, count);
@@ -134,9 +145,9 @@ static int l_resume(lua_State *L) {
 /* Runs the coroutine's __close handlers. After an error, moves that to L. */
 static int unwind(lua_State *L, lua_State *coroutine) {
     layout_allow_hooks(coroutine);
-    switch_to(state_of(L), coroutine);
-    int status = lua_resetthread(coroutine);
-    switch_to(state_of(L), L);
+    lua_State *previous = interrupt_follow(state_of(L), coroutine);
+    int status = close_thread(coroutine, L);
+    interrupt_follow(state_of(L), previous);
     if (status != LUA_OK) lua_xmove(coroutine, L, 1);
     return status;
 }

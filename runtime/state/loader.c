@@ -11,6 +11,7 @@
 #include <stdio.h>
 
 #include "state/state.h"
+#include "transfer/names.h"
 
 enum { NEEDS = -2, LOADER_DATA = -1, FIRST_STEP = 3 };
 enum unit_kind { UNIT_MODULE, UNIT_VALUE, UNIT_INIT };
@@ -328,6 +329,7 @@ static int load_unit(lua_State *L, struct state *state, int count, enum unit_kin
     state->loading--;
     lua_pushvalue(L, outer);
     lua_rawseti(L, LUA_REGISTRYINDEX, state->current_unit);
+    if (outermost && status == LUA_OK) names_refresh(L, state->site->transfer); /* while it is as it loaded */
     if (outermost) return_to_task(L, state, stash);
     lua_remove(L, stash);
     lua_remove(L, outer);
@@ -419,6 +421,7 @@ static int require_plainly(lua_State *L, struct state *state) {
     state->plain_loading++;
     int status = lua_pcall(L, 1, 2, 0);
     state->plain_loading--;
+    names_forget_fingerprint(state->site->transfer);
     if (status != LUA_OK) return lua_error(L);
     if (rolls_back(state) && !state->loading) { /* a C module's metatables stay in the registry */
         state->fragile = true;
@@ -444,9 +447,14 @@ static int l_require(lua_State *L) {
         return lua_settop(L, MODULE), 1;
     }
     bool dropped = recorded && is_replayed(L, state, UNIT); /* from package.loaded, to be loaded again */
-    if (!rolls_back(state) ||
-        (!state->loading && (dropped || task_changed_package(L, state, is_anchored(L, state, NAME)))))
-        return require_plainly(L, state);
+    bool plainly = !rolls_back(state);
+    /* luapool's own table is made once, so it must be made on the baseline. */
+    if (!plainly && !state->loading && (recorded || strcmp(name, "luapool") != 0)) {
+        state->fragile = true;
+        plainly = dropped || task_changed_package(L, state, is_anchored(L, state, NAME));
+        state->fragile = false;
+    }
+    if (plainly) return require_plainly(L, state);
     if (recorded && !dropped && require_unit(L, state, UNIT)) {
         lua_getfield(L, LOADED, name);
         lua_rawgeti(L, UNIT, LOADER_DATA);
@@ -520,6 +528,7 @@ void loader_run_init(lua_State *L, struct state *state) {
     lua_call(L, 0, 1);
     state->heap.limit = SIZE_MAX;
     extend_baseline(L, state, unit, UNIT_INIT, "init");
+    names_refresh(L, state->site->transfer);
     state->loading = 0;
     state->replayed = false;
     watch_exempt_open_cells(&state->watch);

@@ -100,7 +100,10 @@ static void roll_back(lua_State *L, struct state *state) {
     state->epochs[0]++;
     state->replayed = false;
     if (state->settings_touched) settings_restore(L, state);
-    if (watch_settle(L, &state->watch, SETTLE_RESTORE, 0) > 0) adapter_notify(L, state, false);
+    state->fragile = true; /* so that a finalizer that runs meanwhile adds nothing to the baseline */
+    size_t changes = watch_settle(L, &state->watch, SETTLE_RESTORE, 0);
+    state->fragile = false;
+    if (changes > 0) adapter_notify(L, state, false);
 }
 
 static void collect(lua_State *L, struct state *state) {
@@ -186,7 +189,8 @@ bool state_reset_is_urgent(struct state *state) {
 static bool has_nothing_to_reset(struct state *state) {
     if (state_reset_is_urgent(state) || state->site->has_locals || is_crowded(state)) return false;
     return state->config->reset == LUAPOOL_RESET_NONE ||
-           (!state->settings_touched && !state->replayed && watch_is_clean(&state->watch));
+           (!state->settings_touched && !state->replayed &&
+            (state->ran_inert || watch_is_clean(&state->watch)));
 }
 
 static void warn_if_slow(struct state *state, const struct runner *runner, int64_t ticks) {

@@ -144,6 +144,8 @@ static void push_call(lua_State *L, struct state *state, struct run *run) {
         if (run->index) renew_table(L, state->function_modules, NULL);
         transfer_decode(L, state->site->transfer, &decoding);
         state->noting_modules = false;
+        run->inert_function = decoding.inert;
+        run->has_globals = decoding.has_carried;
         run->locals = decoding.next < run->call->data + run->call->size ? decoding.next : NULL;
         if (run->index) {
             lua_pushvalue(L, 1);
@@ -157,22 +159,25 @@ static void push_call(lua_State *L, struct state *state, struct run *run) {
             state->function_has_finalizers = state_made_finalizable(state);
         }
     }
-    install_globals(L, 1);
+    if (run->has_globals) install_globals(L, 1);
     if (unlikely(run->locals)) inherit_locals(L, state, run->locals);
 }
 
-static void push_more(lua_State *L, const struct state *state, struct run *run) {
+/* Returns whether they are all scalars. */
+static bool push_more(lua_State *L, const struct state *state, struct run *run) {
     struct decoding decoding = {.next = run->more};
     transfer_decode(L, state->site->transfer, &decoding);
     run->more = decoding.next;
     if (run->index) lua_pushinteger(L, run->index);
+    return decoding.inert;
 }
 
 static int l_run(lua_State *L) {
     struct state *state = state_of(L);
     struct run *run = state->run;
     push_call(L, state, run);
-    if (run->more) push_more(L, state, run);
+    bool inert =
+        (!run->more || push_more(L, state, run)) && run->inert_function && state->operators_are_plain;
     if (unlikely(state->before != LUA_REFNIL)) {
         push_hook_and_info(L, state, state->before);
         lua_call(L, 1, 0);
@@ -180,9 +185,10 @@ static int l_run(lua_State *L) {
     run->started = true;
     lua_call(L, lua_gettop(L) - 2, LUA_MULTRET);
     state->heap.limit = SIZE_MAX;
+    state->ran_inert = inert;
     if (!run->results) return 0;
     struct encoding encoding = {.first = 2, .count = lua_gettop(L) - 1, .noun = "result", .number = 1};
-    luaL_checkstack(L, 4, "too many results");
+    if (encoding.count > LUA_MINSTACK / 2) luaL_checkstack(L, 4, "too many results");
     if (run->index) {
         lua_settop(L, 2);
         encoding = (struct encoding){.first = 2, .count = 1, .noun = "the result", .number = -1};
@@ -211,7 +217,7 @@ bool state_run(struct state *state, struct runner *runner, struct run *run) {
     state->run = run;
     state->task_name = run->name;
     state->needs_reset = state->needs_seed = true;
-    state->heap.refused = run->started = false;
+    state->heap.refused = state->ran_inert = run->started = false;
     state->epochs[0]++;
     state->tasks_run++;
     interrupt_enter(state, runner);

@@ -12,6 +12,7 @@ struct environment;
 /* It lives as long as the state. Each int is the registry slot of a table. */
 struct site {
     struct transfer *transfer;
+    uint64_t id; /* as in the `owner` of the pools that it made, which it waits for as it closes; or 0 */
     struct state *state; /* NULL in a host's own state */
 
     struct environment *environment; /* as last captured, or NULL */
@@ -22,11 +23,18 @@ struct site {
 
     int locals, inherited; /* task-local -> its value, for the two kinds */
     bool has_locals, has_inherited;
+    int pins; /* a list of the owners of the strings that site_pin has lent */
+    size_t pins_after_pruning;
     bool closed;
 };
 
 /* Made on first use. Raises. */
 struct site *site_of(lua_State *L);
+
+/* A borrower for a message that is not read once this state has closed: it keeps the string in the state. */
+void *site_pin(lua_State *L, int index);
+/* Lets go of the strings that no message needs any more. Does not raise. */
+void site_prune_pins(lua_State *L, struct site *site);
 
 void environment_refresh(lua_State *L, struct site *site);
 /* The state's environment now, borrowed until the next call. Raises. */

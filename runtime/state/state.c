@@ -49,7 +49,9 @@ static const void *buffer_metatable(lua_State *L) {
     return metatable;
 }
 
-static void *borrow_string(lua_State *L, const char *string, size_t size) {
+static void *borrow_string(lua_State *L, int index) {
+    size_t size;
+    const char *string = lua_tolstring(L, index, &size);
     state_of(L)->config->result_bytes += size;
     return heap_borrow(&state_of(L)->heap, string, size);
 }
@@ -135,6 +137,10 @@ static int l_build(lua_State *L) {
     state->heap.limit = SIZE_MAX;
     state->in_init = false;
     state_clear_locals(L, state);
+    const struct state_config *config = state->config;
+    state->operators_are_plain = !config->host.open_state &&
+                                 config->init.size + config->before.size + config->after.size == 0 &&
+                                 !config->keep[0];
     settings_save(L, state);
     push_registered(L, state->known_globals);
     lua_pushglobaltable(L);

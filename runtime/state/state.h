@@ -90,6 +90,8 @@ struct state {
     int reset_hooks, task_hooks,
         change_hooks; /* lists of functions; in the first, each followed by its unit or false */
     bool has_reset_hooks, has_change_hooks;
+    /* Operators on scalars then run only Lua's own code, so an inert function leaves nothing to look for. */
+    bool operators_are_plain, ran_inert;
     int slow_resets;
     struct watch watch;
 };
@@ -115,7 +117,7 @@ struct run {
     struct message *results;         /* gets one segment; NULL to drop them */
     struct failure *failure;         /* set if it fails; the caller's */
     bool has_function;               /* an earlier item left the function in this state */
-    bool has_modules, started;
+    bool has_modules, inert_function, has_globals, started;
     const uint8_t *locals;
 };
 
@@ -147,11 +149,13 @@ void loader_build_value(lua_State *L, struct state *state);
 /* Pops such a record, and gives the task those effects unless it has them. */
 void loader_replay(lua_State *L, struct state *state);
 
-/* ---- Within the layer. All but the first three raise. ---- */
+/* ---- Within the layer. All but the first five raise. ---- */
 
 /* Between these two, the runner's interrupts reach the state. */
 void interrupt_enter(struct state *state, struct runner *runner);
 void interrupt_leave(struct state *state);
+/* Interrupts go to this coroutine from now on. Returns the one that they went to. */
+lua_State *interrupt_follow(struct state *state, lua_State *L);
 /* lua_pcall for the main thread, which leaves a traceback in its slot. */
 static inline int state_protect(struct state *state, int arguments, int results) {
     return lua_pcall(state->L, arguments, results, 1);

@@ -124,6 +124,8 @@ static void settle_place(struct settler *settler, int target, int key, int shado
         if (settler->settlement == SETTLE_ACCEPT) raw_store(L, shadow, shadow_key);
         lua_settop(L, old);
         if (settler->settlement == SETTLE_RESTORE) write_place(L, settler->watch, target, key);
+    } else if (settler->settlement != SETTLE_LIST && lua_topointer(L, old) != lua_topointer(L, new)) {
+        raw_store(L, shadow, shadow_key); /* an equal long string: the snapshot will have its address */
     }
     lua_settop(L, old - 1);
 }

@@ -10,7 +10,12 @@ enum opcode {
     OP_GETTABUP = 11,
     OP_GETTABLE = 12,
     OP_GETFIELD = 14,
-    OP_RETURN = 70,
+    OP_ADDI = 21, /* from here to OP_CONCAT, the operators */
+    OP_CONCAT = 53,
+    OP_JMP = 56, /* from here to OP_TESTSET, the comparisons */
+    OP_TESTSET = 67,
+    OP_RETURN = 70, /* from here to OP_FORPREP, returns and numeric loops */
+    OP_FORPREP = 74,
     OP_CLOSURE = 79,
 };
 
@@ -33,6 +38,7 @@ struct reader {
     struct message *reads;
     const uint8_t *upvalues; /* the outermost function's */
     size_t upvalue_count;
+    bool inert;
 };
 
 struct text {
@@ -123,6 +129,16 @@ static void note_read(struct reader *reader, int upvalue, struct text key) {
     if (key.data && !message_append(reader->reads, &read, sizeof read)) reader->failed = true;
 }
 
+static bool is_inert(const struct function *function) {
+    for (size_t position = 0; position < function->length; position++) {
+        unsigned code = opcode(instruction_at(function, position));
+        bool computes = code <= OP_LOADNIL || (code >= OP_ADDI && code <= OP_CONCAT) ||
+                        (code >= OP_JMP && code <= OP_TESTSET) || (code >= OP_RETURN && code <= OP_FORPREP);
+        if (!computes) return false;
+    }
+    return true;
+}
+
 static void find_reads(struct reader *reader, const struct function *function) {
     for (size_t position = 0; position < function->length; position++) {
         uint32_t instruction = instruction_at(function, position);
@@ -158,8 +174,9 @@ static void read_function(struct reader *reader, const struct function *parent, 
     if (!parent) {
         reader->upvalues = upvalues;
         reader->upvalue_count = count;
+        reader->inert = !reader->failed && is_inert(&function);
     }
-    if (!reader->failed) find_reads(reader, &function);
+    if (!reader->failed && reader->reads) find_reads(reader, &function);
     free(function.constants);
     for (count = read_size(reader); count > 0 && !reader->failed; count--)
         read_function(reader, &function, depth + 1);
@@ -213,4 +230,10 @@ bool bytecode_study(const uint8_t *dump, size_t size, struct message *reads, str
     if (reader.failed || reader.next != reader.end) return false;
     drop_repeats(reads);
     return write_factory(&reader, dump, factory);
+}
+
+bool bytecode_is_inert(const uint8_t *dump, size_t size) {
+    struct reader reader = {.next = dump, .end = dump + size};
+    if (take(&reader, HEADER_SIZE + 1, 1)) read_function(&reader, NULL, 0);
+    return reader.inert && !reader.failed;
 }

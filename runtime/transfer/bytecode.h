@@ -20,4 +20,8 @@ struct upvalue_read {
  * False if out of memory, or if the dump is not in the expected format. */
 bool bytecode_study(const uint8_t *dump, size_t size, struct message *reads, struct message *factory);
 
+/* Whether the function only computes on its arguments and constants: it makes no call, table or closure,
+ * and touches no table or upvalue. */
+bool bytecode_is_inert(const uint8_t *dump, size_t size);
+
 #endif

@@ -48,6 +48,7 @@ static void fill_code(lua_State *L, struct transfer *transfer, int index, struct
     if (!bytecode_study(code->dump.data, code->dump.size, &code->reads, &code->factory))
         luaL_error(L, "not enough memory, or bytecode that is not Lua 5.4's, in %s", code->name);
     drop_standard_reads(code);
+    code->inert = code->upvalue_count == 0 && bytecode_is_inert(code->dump.data, code->dump.size);
 }
 
 /* The cache is keyed by the prototype's address, so an entry must die before its prototype. Its owner is

@@ -13,6 +13,7 @@ struct code {
     lua_Integer id;            /* unique in the process */
     int upvalue_count;
     bool in_script; /* no module owns its source, so none of its closures has a name */
+    bool inert;     /* see bytecode_is_inert */
     struct message dump, factory;
     struct message reads;       /* an array of struct upvalue_read, less the standard globals */
     char name[LUA_IDSIZE + 16]; /* file:line */
@@ -31,7 +32,7 @@ static inline struct code *code_of(lua_State *L, struct transfer *transfer, int 
                                                                   : code_find(L, transfer, index, recent);
 }
 
-/* Pushes a new closure whose upvalues are nil. Raises. */
+/* Pushes a new closure whose upvalues the caller must set. Raises. */
 void code_push_closure(lua_State *L, struct transfer *transfer, const struct code *code);
 /* For code that captures nothing but its globals: pushes a closure on _G, the same one each time. Raises. */
 void code_push_cached(lua_State *L, struct transfer *transfer, const struct code *code);

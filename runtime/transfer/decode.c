@@ -13,10 +13,12 @@ enum {
     SLOT_COUNT = SLOT_RESOLVED,
 };
 
+enum { FEW_VALUES = 4, WORKING_SLOTS = 12 };
+
 struct decoder {
     lua_State *L;
     struct transfer *transfer;
-    const struct decoding *decoding;
+    struct decoding *decoding;
     const uint8_t *start, *in;
     int base, key_count;
     int64_t announced;
@@ -25,15 +27,20 @@ struct decoder {
 
 static void read_object(struct decoder *decoder, uint8_t byte);
 
-static inline void read_value(struct decoder *decoder) {
+static void read_scalar(struct decoder *decoder, uint8_t tag) {
+    luapool_value value;
+    get_scalar(tag, &decoder->in, &value);
+    push_value(decoder->L, &value);
+}
+
+__attribute__((always_inline)) static inline void read_value(struct decoder *decoder) {
     uint8_t byte = *decoder->in++;
-    luapool_value value = get_scalar(byte, &decoder->in);
-    if (value.type != LUAPOOL_OBJECT)
-        push_value(decoder->L, &value);
+    if (byte == TAG_INTEGER)
+        lua_pushinteger(decoder->L, get_integer(&decoder->in));
     else if (byte == TAG_KEY)
         lua_pushvalue(decoder->L, decoder->base + SLOT_COUNT + 1 + *decoder->in++);
     else
-        read_object(decoder, byte);
+        (byte <= TAG_BORROWED ? read_scalar : read_object)(decoder, byte);
 }
 
 static void push_text(struct decoder *decoder) {
@@ -73,6 +80,7 @@ static size_t push_sized_table(struct decoder *decoder) {
 }
 
 static void read_name(struct decoder *decoder) {
+    decoder->decoding->inert = false;
     size_t size;
     const char *name = get_text(&decoder->in, &size);
     names_resolve(decoder->L, decoder->transfer, name, size);
@@ -106,6 +114,7 @@ static void push_env(const struct decoder *decoder) {
 
 static void read_bare(struct decoder *decoder, bool may_reuse) {
     const struct code *code = read_reference(decoder).object;
+    decoder->decoding->inert &= code->inert;
     (may_reuse ? code_push_cached : code_push_closure)(decoder->L, decoder->transfer, code);
     if (may_reuse || code->upvalue_count == 0) return;
     push_env(decoder);
@@ -144,10 +153,7 @@ static void read_object(struct decoder *decoder, uint8_t byte) {
         get_bytes(&decoder->in, &number, sizeof number);
         objects_get(L, decoder->base, number);
         break;
-    default: { /* a string that is met again later */
-        luapool_value value = get_scalar(tag, &decoder->in);
-        push_value(L, &value);
-    }
+    default: read_scalar(decoder, tag); /* a string that is met again later */
     }
     if (tag == TAG_TABLE || tag == TAG_SENTINEL || tag == TAG_CLOSURE)
         objects_set(L, decoder->base, ++decoder->announced, lua_gettop(L));
@@ -163,6 +169,8 @@ static void read_table_body(struct decoder *decoder, int table) {
     read_contents(decoder, get_varint(&decoder->in));
     read_value(decoder);
     if (lua_isnil(L, -1)) return;
+    if (!lua_istable(L, -1))
+        luaL_error(L, "a module's class is a %s in the receiving state", luaL_typename(L, -1));
     /* Lua looks for __gc once, at setmetatable; an empty metatable may not have had its body yet. */
     lua_pushnil(L);
     bool complete = lua_next(L, table + 1);
@@ -221,6 +229,7 @@ static void prepare_for_globals(struct decoder *decoder) {
     decoder->private_env = !decoder->decoding->known_globals;
     if (!decoder->private_env) {
         lua_copy(L, carried, decoder->decoding->carried);
+        decoder->decoding->has_carried = true;
         return;
     }
     lua_createtable(L, 0, 2);
@@ -231,28 +240,40 @@ static void prepare_for_globals(struct decoder *decoder) {
     lua_setmetatable(L, carried);
 }
 
-int transfer_decode(lua_State *L, struct transfer *transfer, struct decoding *decoding) {
-    struct decoder decoder = {L, transfer, decoding, .start = decoding->next, .in = decoding->next};
-    size_t lead = get_varint(&decoder.in);
-    int count = (int)(lead / 2), scratch = 0;
-    struct segment_header header = {0};
-    if (lead % 2) {
-        get_bytes(&decoder.in, &header, sizeof header);
-        scratch = SLOT_COUNT + header.keys;
-    }
-    if (unlikely(!lua_checkstack(L, count + scratch + 12))) luaL_error(L, "not enough memory for the values");
-    if (scratch) {
-        decoder.base = lua_gettop(L) + count;
-        lua_settop(L, decoder.base + scratch);
-        if (header.carries_globals) prepare_for_globals(&decoder);
-    }
+static void read_graph(struct decoder *decoder, int count) {
+    lua_State *L = decoder->L;
+    struct segment_header header;
+    get_bytes(&decoder->in, &header, sizeof header);
+    int scratch = SLOT_COUNT + header.keys, base = decoder->base = lua_gettop(L) + count;
+    luaL_checkstack(L, count + scratch + WORKING_SLOTS, "not enough memory for the values");
+    decoder->key_count = 0;
+    decoder->announced = 0;
+    lua_settop(L, base + scratch);
+    if (header.carries_globals) prepare_for_globals(decoder);
     for (int i = 1; i <= count; i++) {
-        read_value(&decoder);
-        if (scratch) lua_replace(L, decoder.base - count + i);
+        read_value(decoder);
+        lua_replace(L, base - count + i);
     }
-    if (scratch) {
-        read_parts(&decoder);
-        lua_settop(L, decoder.base);
+    read_parts(decoder);
+    lua_settop(L, base);
+}
+
+int transfer_decode(lua_State *L, struct transfer *transfer, struct decoding *decoding) {
+    struct decoder decoder;
+    decoder.L = L;
+    decoder.transfer = transfer;
+    decoder.decoding = decoding;
+    decoder.start = decoder.in = decoding->next;
+    decoder.private_env = false;
+    size_t lead = get_varint(&decoder.in);
+    int count = (int)(lead / 2);
+    decoding->inert = lead % 2 == 0;
+    if (lead % 2) {
+        read_graph(&decoder, count);
+    } else {
+        if (unlikely(count > FEW_VALUES))
+            luaL_checkstack(L, count + WORKING_SLOTS, "not enough memory for the values");
+        for (int i = 0; i < count; i++) read_value(&decoder);
     }
     decoding->next = decoder.in;
     return count;

@@ -91,12 +91,13 @@ static inline void write_scalar(struct encoder *encoder, const luapool_value *va
     if (unlikely(!put_scalar(encoder->message, value))) raise_no_memory(encoder->L);
 }
 
-static void write_long_string(struct encoder *encoder, const luapool_value *value) {
+static void write_long_string(struct encoder *encoder, int index, const luapool_value *value) {
     static const luapool_type borrowed_type = {.name = "string", .release = counted_release};
-    struct transfer *transfer = encoder->transfer;
-    if (transfer->borrow && value->as.string.size >= SMALLEST_BORROWED) {
+    borrower *borrow = encoder->transfer->borrow ? encoder->transfer->borrow : encoder->encoding->borrow;
+    if (borrow && value->as.string.size >= SMALLEST_BORROWED) {
         begin_reference(encoder, TAG_BORROWED);
-        void *owner = transfer->borrow(encoder->L, value->as.string.data, value->as.string.size);
+        void *owner = borrow(encoder->L, index);
+        encoder->encoding->borrowed += owner ? value->as.string.size : 0;
         if (owner) {
             end_reference(encoder, &borrowed_type, owner);
             write_bytes(encoder, &value->as.string, sizeof value->as.string);
@@ -274,7 +275,7 @@ static bool write_value(struct encoder *encoder, int index) {
     if (type == LUA_TUSERDATA) number = write_userdata(encoder, index);
     if (type == LUA_TSTRING) {
         number = number_in_place(encoder);
-        write_long_string(encoder, &value);
+        write_long_string(encoder, index, &value);
     }
     sighting->number = number;
     if (!number) lua_copy(L, index, encoder->base + 1);
@@ -454,6 +455,7 @@ static void encode_graph(struct encoder *encoder) {
         encoder->seen.entries = NULL;
         encoder->seen.count = 0;
         encoder->seen.slot = base + SLOT_SEEN;
+        encoder->encoding->borrowed = 0;
         if (likely(write_graph(encoder))) break;
         message_truncate(encoder->message, encoder->start);
         encoder->encoding->code = NULL;
@@ -467,27 +469,40 @@ static void encode_graph(struct encoder *encoder) {
     lua_settop(L, base);
 }
 
+/* For the function at the start of a segment. */
+static bool write_if_bare(struct encoder *encoder, int index) {
+    if (lua_iscfunction(encoder->L, index)) return false;
+    struct code *code = code_of(encoder->L, encoder->transfer, index);
+    if (!code->in_script || !is_bare(encoder, code, index)) return false;
+    return write_code(encoder, TAG_BARE, code, index), true;
+}
+
+/* A long string only if it is the first: the next may be the same one again. */
+static bool write_if_scalar(struct encoder *encoder, int index, int type, bool *has_long_string) {
+    luapool_value value = value_at(encoder->L, index, type);
+    bool is_long = type == LUA_TSTRING && value.as.string.size > 1024;
+    if (value.type == LUAPOOL_OBJECT || (is_long && *has_long_string)) return false;
+    *has_long_string |= is_long;
+    is_long ? write_long_string(encoder, index, &value) : write_scalar(encoder, &value);
+    return true;
+}
+
 /* The common case needs no bookkeeping: scalars, perhaps after a script's function that captures nothing. */
-static bool encode_simple(struct encoder *encoder) {
+static inline bool encode_simple(struct encoder *encoder) {
     lua_State *L = encoder->L;
-    const struct encoding *encoding = encoder->encoding;
+    int first = encoder->encoding->first, count = encoder->encoding->count;
     bool has_long_string = false;
-    write_varint(encoder, (size_t)encoding->count * 2);
-    for (int index = encoding->first, end = index + encoding->count; index < end; index++) {
-        int type = lua_type(L, index);
-        luapool_value value = value_at(L, index, type);
-        if (type == LUA_TSTRING && value.as.string.size > 1024) {
-            if (has_long_string) return false; /* it may be the same one again */
-            has_long_string = true;
-            write_long_string(encoder, &value);
-        } else if (value.type != LUAPOOL_OBJECT) {
-            write_scalar(encoder, &value);
-        } else {
-            if (index != encoding->first || type != LUA_TFUNCTION || lua_iscfunction(L, index)) return false;
-            struct code *code = code_of(L, encoder->transfer, index);
-            if (!code->in_script || !is_bare(encoder, code, index)) return false;
-            write_code(encoder, TAG_BARE, code, index);
+    write_varint(encoder, (size_t)count * 2);
+    for (int index = first; index < first + count; index++) {
+        if (lua_isinteger(L, index)) {
+            if (unlikely(!put_integer(encoder->message, lua_tointeger(L, index)))) raise_no_memory(L);
+            continue;
         }
+        int type = lua_type(L, index);
+        if (!(type == LUA_TFUNCTION && index == first
+                  ? write_if_bare(encoder, index)
+                  : write_if_scalar(encoder, index, type, &has_long_string)))
+            return false;
     }
     return true;
 }
@@ -502,6 +517,7 @@ void transfer_encode(lua_State *L, struct transfer *transfer, struct encoding *e
     encoder.encoding = encoding;
     encoder.message = message;
     encoder.start = message->size;
+    encoding->borrowed = 0;
     encoding->code = NULL;
     if (likely(encode_simple(&encoder))) return;
     message_truncate(message, encoder.start);

@@ -113,26 +113,42 @@ static inline bool put_scalar(struct message *message, const luapool_value *valu
     return true;
 }
 
+/* Integers are the commonest values, and going through a luapool_value would double their cost. */
+static inline bool put_integer(struct message *message, int64_t integer) {
+    uint8_t *out = message_room(message, 1 + sizeof integer);
+    if (unlikely(!out)) return false;
+    *out = TAG_INTEGER;
+    put_bytes(out + 1, &integer, sizeof integer);
+    message->size += 1 + sizeof integer;
+    return true;
+}
+
+static inline int64_t get_integer(const uint8_t **in) {
+    int64_t integer;
+    get_bytes(in, &integer, sizeof integer);
+    return integer;
+}
+
 /* Reads what follows `tag`. For a tag that is not a scalar's, reads nothing and gives LUAPOOL_OBJECT. */
-static inline luapool_value get_scalar(enum tag tag, const uint8_t **in) {
-    luapool_value value = {.type = LUAPOOL_OBJECT};
+static inline void get_scalar(enum tag tag, const uint8_t **in, luapool_value *value) {
     if (tag == TAG_INTEGER || tag == TAG_FLOAT || tag == TAG_POINTER) {
-        value.type = tag == TAG_INTEGER ? LUAPOOL_INTEGER
-                     : tag == TAG_FLOAT ? LUAPOOL_NUMBER
-                                        : LUAPOOL_POINTER;
-        get_bytes(in, &value.as.integer, sizeof value.as.integer);
+        value->type = tag == TAG_INTEGER ? LUAPOOL_INTEGER
+                      : tag == TAG_FLOAT ? LUAPOOL_NUMBER
+                                         : LUAPOOL_POINTER;
+        value->as.integer = get_integer(in);
     } else if (tag == TAG_STRING) {
-        value.type = LUAPOOL_STRING;
-        value.as.string.data = get_text(in, &value.as.string.size);
+        value->type = LUAPOOL_STRING;
+        value->as.string.data = get_text(in, &value->as.string.size);
     } else if (tag <= TAG_TRUE) {
-        value.type = tag == TAG_NIL ? LUAPOOL_NIL : LUAPOOL_BOOLEAN;
-        value.as.boolean = tag == TAG_TRUE;
+        value->type = tag == TAG_NIL ? LUAPOOL_NIL : LUAPOOL_BOOLEAN;
+        value->as.boolean = tag == TAG_TRUE;
     } else if (tag == TAG_BORROWED) {
-        value.type = LUAPOOL_STRING;
+        value->type = LUAPOOL_STRING;
         *in += sizeof(struct reference);
-        get_bytes(in, &value.as.string, sizeof value.as.string);
+        get_bytes(in, &value->as.string, sizeof value->as.string);
+    } else {
+        value->type = LUAPOOL_OBJECT;
     }
-    return value;
 }
 
 /* The objects of one segment by number: the first few in stack slots, and the rest in a table that is made

@@ -44,7 +44,7 @@ uint64_t names_sentinel_hash(lua_State *L, int index) {
 
 static void push_module(lua_State *L, const struct transfer *transfer, const char *name) {
     push_registered(L, transfer->loaded);
-    bool loaded = raw_field(L, -1, name) != LUA_TNIL;
+    bool loaded = (raw_field(L, -1, name), lua_toboolean(L, -1));
     lua_remove(L, -2);
     if (loaded) return;
     lua_pop(L, 1);

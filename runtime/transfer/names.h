@@ -25,6 +25,10 @@ enum name_step {
 
 /* Names what is in the modules that have been loaded since the last call. */
 void names_refresh(lua_State *L, struct transfer *transfer);
+/* A module may have been loaded again, at the address that it had. */
+static inline void names_forget_fingerprint(struct transfer *transfer) {
+    if (transfer->loaded_fingerprint) transfer->loaded_fingerprint = 1;
+}
 /* Names what is in a module that a C library has just built. */
 void names_add_module(lua_State *L, struct transfer *transfer, const char *name, int module);
 /* Whether the Lua function at `index` comes from a module's source. */

@@ -7,6 +7,9 @@
 
 #include "transfer/message.h"
 
+/* A counted reference that keeps the bytes of the long string at `index` alive, or NULL. May raise. */
+typedef void *borrower(lua_State *L, int index);
+
 enum { RECENT_CODES = 16 };
 
 struct recent_code {
@@ -34,8 +37,8 @@ struct transfer {
 
     /* Optional: pushes a module, in place of the global `require`. */
     void (*require)(lua_State *L, const char *name);
-    /* Optional: a counted reference that keeps a long string's bytes alive outside this state, or NULL. */
-    void *(*borrow)(lua_State *L, const char *string, size_t size);
+    /* Optional: a borrower that works for any message, even after this state has closed. */
+    borrower *borrow;
 };
 
 /* Made on first use. Raises. */
@@ -49,6 +52,8 @@ struct encoding {
     lua_Integer number;
     /* The receiver is known to have only the standard globals, so one that cannot travel is an error now. */
     bool strict_globals;
+    borrower *borrow;        /* optional, for a state that has none of its own */
+    size_t borrowed;         /* set to the bytes that the message refers to and does not hold */
     const struct code *code; /* set to the code of slot `first`, if the message now holds that */
 };
 
@@ -65,9 +70,11 @@ struct decoding {
      * along are put in a new table at stack slot `carried`, for the caller to install.
      * If 0, closures get a private _ENV with the globals that _G lacks, and _G is left alone. */
     int known_globals, carried;
+    bool has_carried; /* set if there is such a table */
+    bool inert;       /* set if the segment is only scalars, perhaps after a function whose code is inert */
 };
 
-/* Pushes the values of one segment and returns their number. Raises. */
+/* Pushes the values of one segment and returns their number. Needs 8 free stack slots. Raises. */
 int transfer_decode(lua_State *L, struct transfer *transfer, struct decoding *decoding);
 
 static inline int transfer_push(lua_State *L, struct transfer *transfer, const struct message *message) {
@@ -92,22 +99,29 @@ int transfer_read_values(const struct message *message, luapool_value *values, i
 /* ---- Small helpers for the layers above too ---- */
 
 static inline luapool_value value_at(lua_State *L, int index, int type) {
-    luapool_value value = {.type = LUAPOOL_OBJECT};
+    luapool_value_type kind = LUAPOOL_OBJECT;
+    union {
+        int64_t integer;
+        double number;
+        const void *pointer;
+        bool boolean;
+    } bits = {0};
+    size_t size = 0;
     if (type == LUA_TNUMBER && lua_isinteger(L, index)) {
-        value = (luapool_value){LUAPOOL_INTEGER, .as.integer = lua_tointeger(L, index)};
+        kind = LUAPOOL_INTEGER, bits.integer = lua_tointeger(L, index);
     } else if (type == LUA_TNUMBER) {
-        value = (luapool_value){LUAPOOL_NUMBER, .as.number = lua_tonumber(L, index)};
+        kind = LUAPOOL_NUMBER, bits.number = lua_tonumber(L, index);
     } else if (type == LUA_TSTRING) {
-        value.type = LUAPOOL_STRING;
-        value.as.string.data = lua_tolstring(L, index, &value.as.string.size);
+        kind = LUAPOOL_STRING, bits.pointer = lua_tolstring(L, index, &size);
     } else if (type == LUA_TBOOLEAN) {
-        value = (luapool_value){LUAPOOL_BOOLEAN, .as.boolean = lua_toboolean(L, index)};
+        kind = LUAPOOL_BOOLEAN, bits.boolean = lua_toboolean(L, index);
     } else if (type == LUA_TLIGHTUSERDATA) {
-        value = (luapool_value){LUAPOOL_POINTER, .as.pointer = lua_touserdata(L, index)};
+        kind = LUAPOOL_POINTER, bits.pointer = lua_touserdata(L, index);
     } else if (type <= LUA_TNIL) {
-        value.type = LUAPOOL_NIL;
+        kind = LUAPOOL_NIL;
     }
-    return value;
+    /* Built in one step: copying a struct that was just written field by field stalls the processor. */
+    return (luapool_value){kind, .as.string = {bits.pointer, size}};
 }
 
 static inline void push_value(lua_State *L, const luapool_value *value) {

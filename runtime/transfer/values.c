@@ -53,7 +53,8 @@ int transfer_read_values(const struct message *message, luapool_value *values, i
     if (lead % 2) in += sizeof(struct segment_header);
     for (int i = 0; i < count && i < capacity; i++) {
         enum tag tag = *in++ & ~TAG_KEPT;
-        values[i] = get_scalar(tag, &in);
+        values[i] = (luapool_value){0};
+        get_scalar(tag, &in, &values[i]);
         if (tag != TAG_SEEN) {
             skip_object(tag, &in);
             continue;
@@ -62,7 +63,7 @@ int transfer_read_values(const struct message *message, luapool_value *values, i
         get_bytes(&in, &number, sizeof number);
         if (number > 0) continue;
         const uint8_t *earlier = message->data - number + 1;
-        values[i] = get_scalar(earlier[-1] & ~TAG_KEPT, &earlier);
+        get_scalar(earlier[-1] & ~TAG_KEPT, &earlier, &values[i]);
     }
     return count;
 }
