@@ -86,7 +86,6 @@ end
 ---@param workload string
 ---@return [string, string][]
 local function jdk(workload)
-  if os.getenv("NOJDK") then return {} end
   if not os.execute("command -v java >/dev/null") then return {} end
   return { { "JDK", "java bench/JdkPool.java " .. workload .. " $WORKERS" } }
 end

@@ -119,6 +119,14 @@ local function luv_thread_start_up()
   return function() return assert(uv.new_thread(increment, 1):join()) and 1 end
 end
 
+---@param source string
+---@return bench.Side
+local function whole_process(source)
+  return function()
+    return function() return assert(os.execute(("exec lua5.4 -e %q"):format(source))) and 1 end
+  end
+end
+
 ---One task a millisecond; the figure is the p99 of the latency, or the CPU time for each task.
 ---@param figure "latency"|"cpu"
 ---@return [string, bench.Side][]
@@ -304,6 +312,13 @@ local suite = {
   { name = "tracing", sides = against_luv_burst("$BUILD/luapool --trace /dev/null bench/run.lua headline 1 1") },
   { name = "100,000 live futures", sides = bursts_of(100000) },
   { name = "  x10", sides = bursts_of(1000000) },
+  {
+    name = "a process that runs one task",
+    sides = {
+      { "luapool", whole_process "assert(require('luapool').new():submit(function() return 1 end):get())" },
+      { "luv", whole_process "local uv = require 'luv' uv.new_work(function() return 1 end, assert):queue() uv.run()" },
+    },
+  },
   { name = "start-up, a task, close", sides = { { "luapool", start_up() }, { "luv thread", luv_thread_start_up } } },
   { name = "a task a millisecond: p99", sides = trickle("latency") },
   { name = "a task a millisecond: CPU", sides = trickle("cpu") },

@@ -175,12 +175,15 @@ luapool_status pool_submit(struct pool *pool, struct task *task, const struct wa
     if (unlikely(pool_forked(pool))) return LUAPOOL_FORKED;
     task->queued_at = os_ticks();
     lock_acquire(&pool->lock);
+    atomic_uint *sleeper = NULL;
+    pool->to_rouse = &sleeper;
     luapool_status status = admit(pool, task);
-    if (unlikely(status != LUAPOOL_OK)) return refuse(pool, task, status, wait);
+    pool->to_rouse = NULL;
+    if (unlikely(status != LUAPOOL_OK)) return thread_rouse(sleeper), refuse(pool, task, status, wait);
     pool->submitted++;
     if (unlikely(pool->dropped || pool->held_count))
-        pool_unlock(pool);
-    else
-        lock_release(&pool->lock);
+        return thread_rouse(sleeper), pool_unlock(pool), LUAPOOL_OK;
+    lock_release(&pool->lock);
+    thread_rouse(sleeper);
     return LUAPOOL_OK;
 }

@@ -61,15 +61,6 @@ luapool_status task_help(struct task *task, const struct wait *wait, enum help *
     return LUAPOOL_OK;
 }
 
-struct waiter {
-    struct listener listener;
-    struct thread *thread;
-};
-
-static void wake_waiter(struct listener *listener) {
-    thread_unpark(container_of(listener, struct waiter, listener)->thread);
-}
-
 static bool is_over(const struct task *task, bool until_stopped) {
     unsigned word = task_word(task);
     return until_stopped ? word & TASK_STOPPED : word_settled(word);
@@ -83,13 +74,13 @@ static bool spin_until_over(const struct task *task, bool until_stopped) {
 
 /* Until the task is over, or else `until`. */
 static luapool_status park_for(struct task *task, bool until_stopped, const struct wait *wait, nanos until) {
-    struct waiter waiter = {{.notify = wake_waiter, .until_stopped = until_stopped}, &this_thread};
-    if (spin_until_over(task, until_stopped) || !task_listen(task, &waiter.listener)) return LUAPOOL_OK;
+    struct listener listener = {.sleeper = &this_thread, .until_stopped = until_stopped};
+    if (spin_until_over(task, until_stopped) || !task_listen(task, &listener)) return LUAPOOL_OK;
     worker_end_nap(task->pool);
     luapool_status status;
     do status = wait_park(wait, until);
     while (status == LUAPOOL_OK && until == NANOS_NEVER && !is_over(task, until_stopped));
-    task_unlisten(task, &waiter.listener);
+    task_unlisten(task, &listener);
     return status;
 }
 

@@ -70,6 +70,7 @@ struct pool {
     _Alignas(OS_CACHE_LINE) atomic_size_t references;
     struct lock lock; /* guards all that follows, up to `listener_lock` */
     struct sizing sizing;
+    atomic_uint **to_rouse;          /* if set, the lock's holder will rouse a worker after releasing it */
     int workers;                     /* counted against core and max */
     uint64_t arrived, departed_seen; /* occupants ever, and a lower bound of queue.departed */
     size_t bytes_out_seen;

@@ -26,6 +26,7 @@ void task_announce(struct task *task) {
     if (!(word & TASK_WATCHED)) return;
     lock_acquire(&task->pool->listener_lock);
     struct listener *oldest_first = NULL;
+    atomic_uint *sleeper = NULL;
     for (struct listener *listener = task->listeners, *next; listener; listener = next) {
         next = listener->next;
         if (!moment_has_come(listener, word)) continue;
@@ -35,9 +36,15 @@ void task_announce(struct task *task) {
     }
     for (struct listener *listener = oldest_first, *next; listener; listener = next) {
         next = listener->next;
-        (listener->deferred ? listener_defer : listener->notify)(listener);
+        if (listener->sleeper) {
+            thread_rouse(sleeper);
+            sleeper = thread_permit(listener->sleeper);
+        } else {
+            (listener->deferred ? listener_defer : listener->notify)(listener);
+        }
     }
     lock_release(&task->pool->listener_lock);
+    thread_rouse(sleeper);
 }
 
 bool task_listen(struct task *task, struct listener *listener) {

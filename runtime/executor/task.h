@@ -45,7 +45,8 @@ enum place { PLACE_NONE, PLACE_RING, PLACE_RANKED, PLACE_HELD, PLACE_RUNNER };
 struct listener {
     struct listener *next, **back; /* `back` is NULL while it is in no list */
     void (*notify)(struct listener *listener);
-    bool until_stopped; /* wait for TASK_STOPPED, not only for the status */
+    struct thread *sleeper; /* if set, it is unparked in place of `notify` */
+    bool until_stopped;     /* wait for TASK_STOPPED, not only for the status */
     /* Otherwise `notify` runs under the pool's listener lock. A deferred one runs under no lock, and
      * cannot be removed. */
     bool deferred;

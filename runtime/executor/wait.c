@@ -13,8 +13,8 @@ void thread_park(nanos deadline) {
     atomic_exchange(permit, NO_PERMIT);
 }
 
-void thread_unpark(struct thread *thread) {
-    if (atomic_exchange(&thread->permit, PERMIT) == PARKED) os_wake_one(&thread->permit);
+atomic_uint *thread_permit(struct thread *thread) {
+    return atomic_exchange(&thread->permit, PERMIT) == PARKED ? &thread->permit : NULL;
 }
 
 nanos nanos_from_seconds(double seconds) {

@@ -20,7 +20,13 @@ extern OS_THREAD_LOCAL struct thread this_thread;
 
 /* Returns at the deadline, after thread_unpark (an earlier one counts), or for no reason. */
 void thread_park(nanos deadline);
-void thread_unpark(struct thread *thread);
+/* In two steps, so that the thread need not wake to find the waker's lock still held: the first gives the
+ * word to pass to the second, or NULL. The second is harmless even if the thread has gone. */
+atomic_uint *thread_permit(struct thread *thread);
+static inline void thread_rouse(atomic_uint *word) {
+    if (unlikely(word)) os_wake_one(word);
+}
+static inline void thread_unpark(struct thread *thread) { thread_rouse(thread_permit(thread)); }
 
 /* The terms of one blocking call. A wait inside a task also ends when the task is interrupted. */
 struct wait {

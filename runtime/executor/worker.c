@@ -50,7 +50,10 @@ static void start_looking(struct worker *worker) {
 static void wake(struct pool *pool, struct worker *worker) {
     unlist(pool, worker);
     start_looking(worker);
-    thread_unpark(worker->runner.thread);
+    if (pool->to_rouse && !*pool->to_rouse)
+        *pool->to_rouse = thread_permit(worker->runner.thread);
+    else
+        thread_unpark(worker->runner.thread);
 }
 
 static void wake_latest(struct pool *pool) {

@@ -215,6 +215,7 @@ int snapshot_changed_keys(const struct snapshot *snapshot, luapool_value *keys, 
     const struct raw_node *old = (const void *)snapshot->bytes;
     for (const struct raw_node *node = raw->nodes, *end = node + layout_node_count(raw); node < end;
          node++, old++) {
+        if (memcmp(node, old, sizeof *node) == 0) continue;
         bool same_key = same_value(node->key_tag, node->key, old->key_tag, old->key);
         if (same_key && same_value(node->tag, node->payload, old->tag, old->payload)) continue;
         if (count + 2 > capacity) return -1;

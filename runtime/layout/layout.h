@@ -178,6 +178,10 @@ static inline bool snapshot_same_header(const struct snapshot *snapshot) {
            table->array == snapshot->array && table->metatable == snapshot->metatable;
 }
 
+static inline bool snapshot_same_metatable(const struct snapshot *snapshot) {
+    return snapshot->sizes && snapshot->table->metatable == snapshot->metatable;
+}
+
 /* The position of the first of `count` snapshots whose table's bytes have changed, or `count`.
  * A false alarm is possible: the collector, rehashing and # also change them. */
 size_t snapshots_first_changed(const struct snapshot *snapshots, size_t count);

@@ -7,7 +7,8 @@ OS_EMBED(luv_adapter, "runtime/state/luv_adapter.lua");
 static const char luv_error_key, luv_stop_key, luv_handles_key;
 
 void adapter_notify(lua_State *L, struct state *state, bool loading) {
-    if (!state->has_change_hooks) return;
+    if (!state->adapters_armed && loading == state->adapters_saw_loading) return;
+    state->adapters_saw_loading = loading;
     lua_pushboolean(L, loading);
     list_call(L, state->change_hooks, 1);
 }
@@ -16,14 +17,16 @@ static bool is_lasting(const struct state *state) {
     return state->config->reset == LUAPOOL_RESET_ROLLBACK && state->loading > 0;
 }
 
-/* on_change(fn): whether it was registered, which it is only for what will join the baseline. */
+static int l_arm(lua_State *L) { return state_of(L)->adapters_armed = true, 0; }
+
+/* on_change(fn): fn is called when a load begins or ends, and, once the function that this returns has been
+ * called, after every rewrite. Returns nothing for a module that will not join the baseline. */
 static int l_on_change(lua_State *L) {
     struct state *state = state_of(L);
     bool lasting = is_lasting(state);
     if (lasting) list_push(L, state->change_hooks);
-    state->has_change_hooks |= lasting;
-    lua_pushboolean(L, lasting);
-    return 1;
+    lua_pushcfunction(L, l_arm);
+    return lasting;
 }
 
 static int l_on_reset(lua_State *L) {

@@ -1,7 +1,7 @@
 -- cjson keeps its settings in C. Here each is mirrored in a plain table, which the rollback restores and a
 -- module's load records like any other; whenever that table has been rewritten, C is brought back in line.
 
----@type table, fun(hook: fun(loading: boolean)): boolean
+---@type table, fun(hook: fun(loading: boolean)): function?
 local cjson, on_change = ...
 local error, next, pcall, setmetatable, type = error, next, pcall, setmetatable, type
 
@@ -11,7 +11,7 @@ local function adapt(instance)
   local setters, defaults, wanted = {}, {}, {}
   local applied = setmetatable({}, { __mode = "k" }) -- weak, so that the rollback leaves it alone
 
-  local lasting = on_change(function()
+  local arm = on_change(function()
     for name, current in next, applied do
       local values = wanted[name] or defaults[name]
       if values ~= current then
@@ -20,7 +20,7 @@ local function adapt(instance)
       end
     end
   end)
-  if not lasting then return instance end
+  if not arm then return instance end
 
   for name, setter in next, instance do
     if type(setter) == "function" and name ~= "encode" and name ~= "decode" and name ~= "new" then
@@ -31,6 +31,7 @@ local function adapt(instance)
   for name, setter in next, setters do
     applied[name] = defaults[name]
     instance[name] = function(...)
+      arm()
       local unsure = {} -- a call that fails, or is interrupted, may still have changed something
       applied[name], wanted[name] = unsure, { setter() }
       local ok, message = pcall(setter, ...)

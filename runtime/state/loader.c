@@ -232,6 +232,13 @@ static void extend_baseline(lua_State *L, struct state *state, int unit, enum un
     note_growth(state, name, earlier_bytes);
 }
 
+/* Names what has been loaded, while it is as it loaded. */
+static void survey(lua_State *L, struct state *state) {
+    if (!state->surveyed) names_forget_all(L, state->site->transfer);
+    names_refresh(L, state->site->transfer);
+    state->surveyed = true;
+}
+
 /* ---- Loading ---- */
 
 /* Sets the task's changes aside, in a list that it pushes. */
@@ -329,7 +336,7 @@ static int load_unit(lua_State *L, struct state *state, int count, enum unit_kin
     state->loading--;
     lua_pushvalue(L, outer);
     lua_rawseti(L, LUA_REGISTRYINDEX, state->current_unit);
-    if (outermost && status == LUA_OK) names_refresh(L, state->site->transfer); /* while it is as it loaded */
+    if (outermost && status == LUA_OK) survey(L, state);
     if (outermost) return_to_task(L, state, stash);
     lua_remove(L, stash);
     lua_remove(L, outer);
@@ -364,19 +371,13 @@ void loader_build_value(lua_State *L, struct state *state) {
 static bool task_changed_package(lua_State *L, struct state *state, bool ignore_loaded) {
     struct watch *watch = &state->watch;
     int top = lua_gettop(L), changes = top + 1, known = top + 2;
-    push_registered(L, state->site->package);
-    raw_field(L, -1, "searchers");
-    size_t count = lua_istable(L, -1) ? watch_list_table(L, watch, 0) : (lua_pop(L, 1), 1);
-    count += watch_list_table(L, watch, 0);
-    push_registered(L, state->site->preload);
-    if (count + watch_list_table(L, watch, 0) > 0) return true;
-    if (ignore_loaded) return false;
-    push_registered(L, state->site->transfer->loaded);
-    if (watch_list_table(L, watch, 0) == 0) return false;
+    for (int i = 0; i < PACKAGE_LOADED; i++)
+        if (watch_list_table(L, watch, state->package_positions[i], 0) > 0) return true;
+    if (ignore_loaded || watch_list_table(L, watch, state->package_positions[PACKAGE_LOADED], 0) == 0)
+        return false;
     lua_newtable(L);
     push_registered(L, state->known_loaded);
-    push_registered(L, state->site->transfer->loaded);
-    watch_list_table(L, watch, changes);
+    watch_list_table(L, watch, state->package_positions[PACKAGE_LOADED], changes);
     bool changed = false;
     for (lua_Integer i = 0, length = changes_length(L, changes); i < length && !changed;
          i += CHANGE_SLOTS, lua_pop(L, 2)) {
@@ -449,7 +450,8 @@ static int l_require(lua_State *L) {
     bool dropped = recorded && is_replayed(L, state, UNIT); /* from package.loaded, to be loaded again */
     bool plainly = !rolls_back(state);
     /* luapool's own table is made once, so it must be made on the baseline. */
-    if (!plainly && !state->loading && (recorded || strcmp(name, "luapool") != 0)) {
+    if (!plainly && !state->loading && !(state->pristine && !dropped) &&
+        (recorded || strcmp(name, "luapool") != 0)) {
         state->fragile = true;
         plainly = dropped || task_changed_package(L, state, is_anchored(L, state, NAME));
         state->fragile = false;
@@ -505,6 +507,17 @@ void loader_open(lua_State *L, struct state *state) {
     state->site->transfer->require = require_for_transfer;
 }
 
+static void find_package_tables(lua_State *L, struct state *state) {
+    int top = lua_gettop(L);
+    push_registered(L, state->site->package);
+    raw_field(L, -1, "searchers");
+    push_registered(L, state->site->preload);
+    push_registered(L, state->site->transfer->loaded);
+    for (int i = 0; i <= PACKAGE_LOADED; i++)
+        state->package_positions[i] = watch_position(L, &state->watch, top + 1 + i);
+    lua_settop(L, top);
+}
+
 void loader_run_init(lua_State *L, struct state *state) {
     if (!rolls_back(state)) {
         lua_call(L, 0, 0);
@@ -524,11 +537,13 @@ void loader_run_init(lua_State *L, struct state *state) {
     lua_newtable(L);
     lua_rawseti(L, LUA_REGISTRYINDEX, state->journal);
     state->loading = 1;
+    adapter_notify(L, state, true);
     state->heap.limit = limit;
     lua_call(L, 0, 1);
     state->heap.limit = SIZE_MAX;
     extend_baseline(L, state, unit, UNIT_INIT, "init");
-    names_refresh(L, state->site->transfer);
+    find_package_tables(L, state);
+    if (state->config->init.size > 0 || state->config->host.open_state) survey(L, state);
     state->loading = 0;
     state->replayed = false;
     watch_exempt_open_cells(&state->watch);

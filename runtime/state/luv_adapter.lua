@@ -1,7 +1,7 @@
 -- A state has one luv loop, so a timer that one task leaves would fire in the next. After each task its
 -- handles are closed and its requests run out. Handles made by `init`, a module or a worker_local stay.
 
----@type table, fun(hook: fun(loading: boolean)): boolean, fun(hook: function), table<userdata, boolean>
+---@type table, fun(hook: fun(loading: boolean)): function?, fun(hook: function), table<userdata, boolean>
 local uv, on_change, on_reset, stays = ... -- `stays` is one for the state, however often luv is loaded
 local walk, run, loop_alive = uv.walk, uv.run, uv.loop_alive
 local close, is_closing, has_ref, ref, unref = uv.close, uv.is_closing, uv.has_ref, uv.ref, uv.unref

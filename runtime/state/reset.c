@@ -1,5 +1,6 @@
 /* After a task: its hooks, the rollback, its finalizers, and the decision to start afresh instead. */
 #include "state/state.h"
+#include "transfer/names.h"
 
 enum {
     MOST_COLLECTIONS = 3, /* a finalizer that is still making more after these re-arms itself */
@@ -81,11 +82,6 @@ bool state_made_finalizable(struct state *state) {
     return heap_made_finalizable(&state->heap) || state->site->transfer->made_finalizer;
 }
 
-void renew_table(lua_State *L, int reference, const char *mode) {
-    push_table(L, mode);
-    lua_rawseti(L, LUA_REGISTRYINDEX, reference);
-}
-
 void state_clear_locals(lua_State *L, const struct state *state) {
     struct site *site = state->site;
     if (!site->has_locals) return;
@@ -103,6 +99,12 @@ static void roll_back(lua_State *L, struct state *state) {
     state->fragile = true; /* so that a finalizer that runs meanwhile adds nothing to the baseline */
     size_t changes = watch_settle(L, &state->watch, SETTLE_RESTORE, 0);
     state->fragile = false;
+    /* A state's first survey waits until it is needed. If that was amid a task's changes, it is not kept. */
+    if (!state->surveyed && state->site->transfer->loaded_fingerprint) {
+        if (changes > 0) names_forget_all(L, state->site->transfer);
+        names_refresh(L, state->site->transfer);
+        state->surveyed = true;
+    }
     if (changes > 0) adapter_notify(L, state, false);
 }
 
@@ -187,6 +189,9 @@ bool state_reset_is_urgent(struct state *state) {
 }
 
 static bool has_nothing_to_reset(struct state *state) {
+    if (unlikely(!state->surveyed && state->site->transfer->loaded_fingerprint) &&
+        state->config->reset == LUAPOOL_RESET_ROLLBACK)
+        return false;
     if (state_reset_is_urgent(state) || state->site->has_locals || is_crowded(state)) return false;
     return state->config->reset == LUAPOOL_RESET_NONE ||
            (!state->settings_touched && !state->replayed &&

@@ -140,10 +140,11 @@ static void push_call(lua_State *L, struct state *state, struct run *run) {
     } else {
         struct decoding decoding = {run->call->data, state->known_globals, .carried = 1};
         lua_pushboolean(L, false);
+        state->pristine = !run->has_function;
         state->noting_modules = run->index != 0;
         if (run->index) renew_table(L, state->function_modules, NULL);
         transfer_decode(L, state->site->transfer, &decoding);
-        state->noting_modules = false;
+        state->noting_modules = state->pristine = false;
         run->inert_function = decoding.inert;
         run->has_globals = decoding.has_carried;
         run->locals = decoding.next < run->call->data + run->call->size ? decoding.next : NULL;
@@ -231,7 +232,7 @@ bool state_run(struct state *state, struct runner *runner, struct run *run) {
         status = state_protect(state, 0, 0);
     }
     state->run = NULL;
-    state->noting_modules = false;
+    state->noting_modules = state->pristine = false;
     if (unlikely(state->exiting)) { /* whatever the task made of that error */
         lua_settop(L, 1);
         push_registered(L, state->stop_error);

@@ -26,6 +26,8 @@ struct state_config {
     atomic_size_t result_bytes;  /* of large results, since a submitter's collector was last told */
 };
 
+enum { PACKAGE_ITSELF, PACKAGE_SEARCHERS, PACKAGE_PRELOAD, PACKAGE_LOADED };
+
 struct collector {
     bool stopped, generational;
     int pause, step_multiplier, step_size, minor_multiplier, major_multiplier;
@@ -80,7 +82,10 @@ struct state {
     int loading;       /* the depth of loads on the baseline */
     int plain_loading; /* the depth of loads that are not recorded */
     int current_unit;
-    bool fragile;          /* an error now would leave the baseline half changed */
+    size_t package_positions[PACKAGE_LOADED + 1]; /* among the watched tables */
+    bool fragile;                                 /* an error now would leave the baseline half changed */
+    bool pristine;         /* the task's function is being decoded, so the task has changed nothing */
+    bool surveyed;         /* the standard library got its names on the baseline */
     bool replayed;         /* this task has a recorded load's effects */
     lua_Integer epochs[2]; /* of this task, and of this load */
     char largest_name[64]; /* of what added the most to the baseline */
@@ -89,7 +94,7 @@ struct state {
     /* reset.c */
     int reset_hooks, task_hooks,
         change_hooks; /* lists of functions; in the first, each followed by its unit or false */
-    bool has_reset_hooks, has_change_hooks;
+    bool has_reset_hooks, adapters_armed, adapters_saw_loading;
     /* Operators on scalars then run only Lua's own code, so an inert function leaves nothing to look for. */
     bool operators_are_plain, ran_inert;
     int slow_resets;
@@ -173,7 +178,7 @@ void settings_set_aside(lua_State *L, struct state *state, int stash);
 void settings_bring_back(lua_State *L, struct state *state, int stash);
 /* Requires the function_modules. False if one is no longer the same. */
 bool loader_require_again(lua_State *L, struct state *state);
-void renew_table(lua_State *L, int reference, const char *mode);
+
 /* Keeps the first value that a C module gave. Its library may hold pointers into that, and use them when
  * it is opened again. */
 void loader_anchor(lua_State *L, const struct state *state, const char *name, int module);

@@ -175,10 +175,7 @@ static void walk_object(struct walker *walker, int object) {
 }
 
 static void stop_watching(const struct walker *walker, int object) {
-    lua_State *L = walker->L;
-    raw_lookup(L, walker->seen, object);
-    lua_Integer position = lua_tointeger(L, -1);
-    lua_pop(L, 1);
+    size_t position = watch_position(walker->L, walker->watch, object);
     if (position == 0) return;
     snapshot_free(&watch_tables(walker->watch)[position - 1]);
     mark(walker, object);

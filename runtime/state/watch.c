@@ -185,7 +185,7 @@ static void settle_table(struct settler *settler, struct snapshot *entry) {
     lua_rawgeti(L, shadows, position + 1);
     lua_rawgeti(L, shadows, position + 2);
     if (!settle_few_keys(settler, entry, table)) settle_all_keys(settler, table);
-    settle_slot(settler, table, true, shadows, position + 3);
+    if (!snapshot_same_metatable(entry)) settle_slot(settler, table, true, shadows, position + 3);
     if (settler->settlement == SETTLE_ACCEPT) entry->capacity = layout_capacity(entry->table);
     if (settler->settlement == SETTLE_RESTORE) {
         /* Room that a task left behind would be compared after every later task. */
@@ -197,12 +197,15 @@ static void settle_table(struct settler *settler, struct snapshot *entry) {
     lua_settop(L, shadows - 1);
 }
 
-size_t watch_list_table(lua_State *L, struct watch *watch, int changes) {
-    struct settler settler = {L, watch, SETTLE_LIST, changes, 0};
+size_t watch_position(lua_State *L, const struct watch *watch, int index) {
     push_registered(L, watch->seen);
-    raw_lookup(L, -1, -2);
+    raw_lookup(L, -1, index);
     lua_Integer position = lua_tointeger(L, -1);
-    lua_pop(L, 3);
+    return lua_pop(L, 2), (size_t)position;
+}
+
+size_t watch_list_table(lua_State *L, struct watch *watch, size_t position, int changes) {
+    struct settler settler = {L, watch, SETTLE_LIST, changes, 0};
     struct snapshot *entry = position ? &watch_tables(watch)[position - 1] : NULL;
     if (!entry || snapshots_first_changed(entry, 1) == 1) return 0;
     luaL_checkstack(L, FEW_KEYS + LUA_MINSTACK, NULL);

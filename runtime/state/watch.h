@@ -74,8 +74,10 @@ enum { CHANGE_TARGET = 1, CHANGE_KEY, CHANGE_OLD, CHANGE_NEW, CHANGE_SLOTS = CHA
 
 /* Appends each difference to the list at stack slot `changes`, unless that is 0. Returns their number. */
 size_t watch_settle(lua_State *L, struct watch *watch, enum settlement settlement, int changes);
-/* SETTLE_LIST for the one table on top, which is popped. */
-size_t watch_list_table(lua_State *L, struct watch *watch, int changes);
+/* Of the table at `index` among those that are watched, from 1; or 0. */
+size_t watch_position(lua_State *L, const struct watch *watch, int index);
+/* SETTLE_LIST for the one table at that position. */
+size_t watch_list_table(lua_State *L, struct watch *watch, size_t position, int changes);
 /* Writes the CHANGE_NEW values of a list in order, or the CHANGE_OLD ones in reverse. */
 void watch_apply(lua_State *L, struct watch *watch, int changes, int which);
 /* Writes the new values, unless some place holds neither its old one nor the very object that is new. */

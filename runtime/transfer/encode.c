@@ -136,6 +136,7 @@ static int64_t announce(struct encoder *encoder, int index) {
 }
 
 static bool push_name(struct encoder *encoder, int index) {
+    if (!encoder->names_fresh && names_push_name(encoder->L, encoder->transfer, index)) return true;
     if (!encoder->names_fresh) names_refresh(encoder->L, encoder->transfer);
     encoder->names_fresh = true;
     return names_push_name(encoder->L, encoder->transfer, index);
@@ -333,7 +334,7 @@ static void want_globals(struct encoder *encoder, int closure, int upvalue, int 
         global_push(L, encoder->transfer, environment, name);
         if (lua_isnil(L, -1)) continue;
         if (lua_isnil(L, wanted)) {
-            lua_createtable(L, 4, 4);
+            lua_createtable(L, 0, 2);
             lua_replace(L, wanted);
         }
         raw_store(L, wanted, name);

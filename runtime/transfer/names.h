@@ -25,6 +25,7 @@ enum name_step {
 
 /* Names what is in the modules that have been loaded since the last call. */
 void names_refresh(lua_State *L, struct transfer *transfer);
+void names_forget_all(lua_State *L, struct transfer *transfer);
 /* A module may have been loaded again, at the address that it had. */
 static inline void names_forget_fingerprint(struct transfer *transfer) {
     if (transfer->loaded_fingerprint) transfer->loaded_fingerprint = 1;

@@ -313,6 +313,12 @@ void names_refresh(lua_State *L, struct transfer *transfer) {
     transfer->loaded_fingerprint = fingerprint;
 }
 
+void names_forget_all(lua_State *L, struct transfer *transfer) {
+    renew_table(L, transfer->names, "k");
+    renew_table(L, transfer->scanned, "k");
+    transfer->loaded_fingerprint = 0;
+}
+
 void names_add_module(lua_State *L, struct transfer *transfer, const char *name, int module) {
     names_refresh(L, transfer);
     int top = lua_gettop(L);

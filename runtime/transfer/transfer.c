@@ -37,6 +37,11 @@ void push_table(lua_State *L, const char *mode) {
     lua_setmetatable(L, -2);
 }
 
+void renew_table(lua_State *L, int reference, const char *mode) {
+    push_table(L, mode);
+    lua_rawseti(L, LUA_REGISTRYINDEX, reference);
+}
+
 int register_table(lua_State *L, const char *mode) {
     push_table(L, mode);
     return luaL_ref(L, LUA_REGISTRYINDEX);

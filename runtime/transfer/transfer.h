@@ -164,6 +164,8 @@ static inline void raw_store(lua_State *L, int table, int key) {
 void push_table(lua_State *L, const char *mode);
 /* The same, into a new registry slot. */
 int register_table(lua_State *L, const char *mode);
+/* The same, in place of what a slot holds. */
+void renew_table(lua_State *L, int reference, const char *mode);
 /* Gives the userdata on top a metatable of its own, with this __gc. */
 void set_finalizer(lua_State *L, lua_CFunction finalizer);
 /* Pushes a userdata that will release the counted object put in it. No task can observe that finalizer. */
