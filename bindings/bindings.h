@@ -217,6 +217,8 @@ lua_Integer tenancy_poll(lua_State *L, struct context *context, luapool_pool *po
 /* One of this state's pools, or a terminated one in its place if it is gone. Pushes what keeps that alive. */
 luapool_pool *tenancy_find_pool(lua_State *L, struct context *context, uint64_t id);
 bool tenancy_is_owner(const struct context *context, const luapool_pool *pool);
+/* The state's handle to the pool is going. */
+void tenancy_let_go(const struct context *context, luapool_pool *pool);
 void tenancies_sweep(lua_State *L, struct context *context);
 void tenancies_close(lua_State *L, struct context *context);
 

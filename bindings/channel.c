@@ -55,6 +55,12 @@ static int push_failure(lua_State *L, luapool_status status) {
     return 2;
 }
 
+HANDLE_TRANSFER(KIND_CHANNEL, take, push)
+
+/* A message inside a channel must not keep that same channel, or it would never be freed. */
+static void release_nothing(void *object) { (void)object; }
+static const luapool_type own_type = {"luapool.channel", take, push, release_nothing};
+
 static void wrap(lua_State *L, struct transfer *transfer, union parcel *parcel) {
     struct encoding encoding = {.first = 2, .count = 1, .noun = "the value", .number = -1};
     message_init(&parcel->message, parcel->storage, sizeof parcel->storage);
@@ -77,6 +83,7 @@ static int l_send(lua_State *L) {
     do {
         union parcel parcel;
         wrap(L, context->site->transfer, &parcel);
+        message_weaken(&parcel.message, container_of(channel, struct shared_channel, channel), &own_type);
         status = channel_send(channel, &parcel.item, &wait);
         if (status != LUAPOOL_OK) message_clear(&parcel.message);
     } while (should_retry(L, context, status));
@@ -114,8 +121,6 @@ const luaL_Reg channel_functions[] = {{"channel", l_channel}, {NULL, NULL}};
 static const luaL_Reg methods[] = {
     {"send", l_send}, {"receive", l_receive}, {"close", l_close}, {NULL, NULL}};
 static const luaL_Reg metamethods[] = {{"__len", l_length}, {"__close", l_close}, {NULL, NULL}};
-
-HANDLE_TRANSFER(KIND_CHANNEL, take, push)
 
 const struct handle_class channel_class = {
     {"luapool.channel", take, push, counted_release}, counted_retain, methods, metamethods, 0};

@@ -60,6 +60,7 @@ void handle_refuse(lua_State *L, enum kind kind, int index) {
 static void release(lua_State *L, struct handle *handle) {
     void *object = handle->object;
     handle->object = NULL;
+    if (object && handle->class == &pool_class) tenancy_let_go(handle->context, object);
     if (object) handle->class->type.release(object);
     if (handle->class == &pool_class) tenancies_sweep(L, handle->context);
 }

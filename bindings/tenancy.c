@@ -57,6 +57,12 @@ void tenancies_sweep(lua_State *L, struct context *context) {
     lua_pop(L, 1);
 }
 
+void tenancy_let_go(const struct context *context, luapool_pool *pool) {
+    if (context->site->state && pool->owner == context->id && runner_was_interrupted(this_thread.runner) &&
+        !pool_forked(&pool->pool))
+        notice_stop(pool, "the task that made the pool was stopped");
+}
+
 void tenancy_add(lua_State *L, struct context *context, luapool_pool *pool) {
     tenancies_sweep(L, context);
     push_tenancy(L, context, pool);

@@ -57,6 +57,10 @@ OS_SIGNAL_SAFE static inline bool runner_must_stop(const struct runner *runner) 
     return interrupt == INTERRUPT_RAISE || interrupt == INTERRUPT_FORCE;
 }
 
+static inline bool runner_was_interrupted(const struct runner *runner) {
+    return runner && atomic_load(&runner->interrupt) != INTERRUPT_NONE;
+}
+
 /* For the driver, on the runner's thread. */
 
 /* Starts the task's time limit, again if it has started. */

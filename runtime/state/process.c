@@ -17,17 +17,14 @@ struct pipe {
     struct child child;
 };
 
-static bool is_interrupted(void) {
-    return this_thread.runner && atomic_load(&this_thread.runner->interrupt) != INTERRUPT_NONE;
-}
-
 static struct child start_child(const char *command, int child_end, int *pipe_end) {
-    bool cleans_up = is_interrupted();
+    bool cleans_up = runner_was_interrupted(this_thread.runner);
     return (struct child){os_shell(command, child_end, pipe_end), cleans_up};
 }
 
 static void kill_if_abandoned(struct child child) {
-    if (runner_must_stop(this_thread.runner) || (is_interrupted() && !child.cleans_up))
+    if (runner_must_stop(this_thread.runner) ||
+        (runner_was_interrupted(this_thread.runner) && !child.cleans_up))
         os_kill_family(child.id);
 }
 

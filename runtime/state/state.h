@@ -74,7 +74,7 @@ struct state {
     int hook_mask, hook_count;
     int saved_settings, joins, randomseed;
 
-    /* loader.c */
+    /* loader.c, unit.c, require.c and baseline.c */
     int plain_require, units, known_loaded, journal, replay_log, anchors;
     int owners;           /* the position of a watched table -> the unit that made it */
     int function_modules; /* name, module, ... of those that a chunk's function captured */

@@ -34,6 +34,18 @@ void message_truncate(struct message *message, size_t size) {
     message->size = size;
 }
 
+void message_weaken(struct message *message, const void *object, const luapool_type *type) {
+    struct reference reference = {.previous_end = message->references_end};
+    while (reference.previous_end) {
+        uint8_t *place = message->data + reference.previous_end - sizeof reference;
+        memcpy(&reference, place, sizeof reference);
+        if (reference.object != object) continue;
+        reference.type->release(reference.object);
+        reference.type = type;
+        memcpy(place, &reference, sizeof reference);
+    }
+}
+
 static void clear_now(struct message *message) {
     message_truncate(message, 0);
     if (message->owned) free(message->data);

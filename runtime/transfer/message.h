@@ -55,6 +55,9 @@ static inline bool message_is_heavy(const struct message *message) {
     return message->owned || message->holds_objects;
 }
 
+/* Releases its references to `object`, which must outlive it, and gives them a `type` that releases nothing.
+ */
+void message_weaken(struct message *message, const void *object, const luapool_type *type);
 /* Drops all that follows `size`. */
 void message_truncate(struct message *message, size_t size);
 /* Leaves it empty, with no storage. */
