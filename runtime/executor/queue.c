@@ -45,14 +45,22 @@ bool queue_reserve(struct queue *queue, size_t count) {
 }
 
 static void put_ranked(struct queue *queue, struct task *task) {
-    struct rank *rank = &task->schedule->rank;
-    rank->key = -(int64_t)task->schedule->priority;
-    rank->order = queue->ranked_order++;
+    struct schedule *schedule = task->schedule;
+    uint64_t order = peek(&queue->ranked_in);
+    schedule->rank = (struct rank){.key = -(int64_t)schedule->priority, .order = order};
     task->place = PLACE_RANKED;
-    lock_acquire(&queue->take_lock);
-    ranking_add(&queue->ranked, rank);
-    atomic_store(&queue->ranked_count, queue->ranked.count);
-    lock_release(&queue->take_lock);
+    poke(&queue->newest, task);
+    schedule->next_arrival = peek(&queue->arrivals);
+    while (!atomic_compare_exchange_weak(&queue->arrivals, &schedule->next_arrival, schedule)) {
+    }
+    atomic_store_explicit(&queue->ranked_in, order + 1, memory_order_release);
+}
+
+/* Before any use of `ranked`. */
+static void rank_arrivals(struct queue *queue) {
+    if (likely(!peek(&queue->arrivals))) return;
+    for (struct schedule *next = atomic_exchange(&queue->arrivals, NULL); next; next = next->next_arrival)
+        ranking_add(&queue->ranked, &next->rank);
 }
 
 bool queue_put(struct queue *queue, struct task *task) {
@@ -96,14 +104,16 @@ void queue_remove(struct queue *queue, struct task *task) {
     if (task->place == PLACE_RING) {
         *slot(queue, task->order) = NULL;
     } else {
+        rank_arrivals(queue);
         ranking_remove(&queue->ranked, &task->schedule->rank);
-        poke(&queue->ranked_count, queue->ranked.count);
+        poke(&queue->ranked_out, peek(&queue->ranked_out) + 1);
     }
     leave(queue, task);
 }
 
 struct task *queue_take(struct queue *queue) {
     struct task *task = ring_first(queue);
+    rank_arrivals(queue);
     struct rank *rank = ranking_first(&queue->ranked);
     if (unlikely(rank) &&
         (!task || rank->key < 0 || (rank->key == 0 && ranked_task(rank)->order <= task->order))) {
@@ -123,6 +133,7 @@ struct task *queue_oldest(struct queue *queue) {
     for (uint64_t i = peek(&queue->head); i != queue->next_slot && (!oldest || oldest->blocks); i++)
         oldest = *slot(queue, i);
     if (oldest && oldest->blocks) oldest = NULL;
+    rank_arrivals(queue);
     struct rank worst = {.key = oldest ? 0 : INT64_MIN};
     for (size_t i = 1; i <= queue->ranked.count; i++) {
         struct rank *rank = queue->ranked.entries[i];
@@ -136,6 +147,7 @@ struct task *queue_oldest(struct queue *queue) {
 
 struct task *queue_take_periodic(struct queue *queue) {
     struct task *found = NULL;
+    rank_arrivals(queue);
     for (size_t i = 1; i <= queue->ranked.count; i++) {
         struct task *task = ranked_task(queue->ranked.entries[i]);
         if (!task->schedule->period) continue;

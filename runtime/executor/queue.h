@@ -12,22 +12,24 @@ struct queue {
     /* Changed under both locks. */
     _Alignas(OS_CACHE_LINE) struct task **ring; /* NULL where a task was removed */
     uint64_t ring_size;                         /* a power of two */
-    atomic_size_t ranked_count;
 
     /* The submitters' side. */
     _Alignas(OS_CACHE_LINE) uint64_t next_slot;
     uint64_t head_seen; /* at most `head`; read again only when the ring seems full */
-    uint64_t ranked_order;
+
     size_t bytes_in;
 
     /* What idle workers watch. Storing `tail` releases the slot and the task to queue_take. */
     _Alignas(OS_CACHE_LINE) _Atomic uint64_t tail;
-    struct task *_Atomic newest; /* only ever prefetched */
+    _Atomic uint64_t ranked_in;        /* ever; stored after `arrivals` */
+    struct schedule *_Atomic arrivals; /* ranked tasks that a worker has yet to move into `ranked` */
+    struct task *_Atomic newest;       /* only ever prefetched */
 
     /* The workers' side. Storing `head` releases the slots before it to queue_put. */
     _Alignas(OS_CACHE_LINE) struct lock take_lock;
     _Atomic uint64_t head;
     uint64_t tail_seen;
+    _Atomic uint64_t ranked_out;
     atomic_size_t bytes_out;
     _Atomic uint64_t departed; /* the pool's count of former occupants, here to share the line */
     struct ranking ranked;
@@ -48,7 +50,8 @@ void queue_free(struct queue *queue);
 
 /* Under no lock. It may be true of a ring that holds only gaps. */
 static inline bool queue_has_work(struct queue *queue) {
-    return atomic_load(&queue->tail) != atomic_load(&queue->head) || atomic_load(&queue->ranked_count) != 0;
+    return atomic_load(&queue->tail) != atomic_load(&queue->head) ||
+           atomic_load(&queue->ranked_out) != atomic_load(&queue->ranked_in);
 }
 
 static inline bool task_is_queued(const struct task *task) {

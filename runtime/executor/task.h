@@ -55,7 +55,8 @@ struct listener {
 /* What a task with options has besides. */
 struct schedule {
     struct task *task;
-    struct rank rank;  /* among the queue's priorities */
+    struct rank rank; /* among the queue's priorities */
+    struct schedule *next_arrival;
     struct rank alarm; /* among the pool's timers: when it is due, or else when it expires */
     struct link held;  /* in pool->held, while it waits for its time or its parent */
     int priority;

@@ -101,7 +101,7 @@ static bool take(struct worker *worker) {
     lock_acquire(&queue->take_lock);
     struct task *task = queue_take(queue);
     if (task) runner_assign(&worker->runner, task);
-    bool more = peek(&queue->head) != queue->tail_seen;
+    bool more = peek(&queue->head) != queue->tail_seen || queue->ranked.count > 0;
     lock_release(&queue->take_lock);
     if (!task) return false;
     if (more) worker->streaming = true;

@@ -21,8 +21,8 @@ struct luapool_pool {
     struct inbox inbox; /* for luapool_future_on_poll */
 
     _Alignas(OS_CACHE_LINE) atomic_size_t handles;
-    struct lock cache_lock; /* guards the next two */
-    luapool_future *cached_jobs;
+    struct lock cache_lock;         /* guards the next two */
+    luapool_future *cached_jobs[2]; /* with nothing after them, and with room for a schedule */
     size_t cached_count;
 
     _Alignas(OS_CACHE_LINE) struct lock lock; /* guards what follows */
@@ -102,7 +102,7 @@ luapool_status options_resolve(const luapool_options *options, struct settings *
                                struct sizing *sizing);
 luapool_status task_options_check(const luapool_task_options *options);
 
-/* job_memory.c: jobs start on a cache line, and those with nothing after them are kept for reuse */
+/* job_memory.c: jobs start on a cache line, and those of the two usual sizes are kept for reuse */
 luapool_future *job_allocate(luapool_pool *pool, size_t extra, uint8_t *slack);
 void job_free(luapool_future *job);
 void jobs_free_cached(luapool_pool *pool);

@@ -1,5 +1,7 @@
 #include "transfer/origin.h"
 
+#include <unistd.h>
+
 #include "transfer/globals.h"
 
 /* Its user value counts, for each line, the noted functions that span it. */
@@ -35,17 +37,22 @@ static void push_origin_of_loader(lua_State *L) {
     origin->last_line = info.lastlinedefined;
 }
 
-/* Pushes the file that package[path] gives for the module, or nil. */
+/* Pushes the file that package[path] gives for the module, above whatever else. package.searchpath opens
+ * each file, and would take a lack of descriptors for a missing module. */
 static bool search(lua_State *L, int package, const char *name, size_t size, const char *path) {
-    raw_field(L, package, "searchpath");
-    lua_pushlstring(L, name, size);
-    raw_field(L, package, path);
-    int status = lua_pcall(L, 2, 1, 0);
-    if (status == LUA_ERRMEM) lua_error(L);
-    return status == LUA_OK && lua_type(L, -1) == LUA_TSTRING;
+    if (raw_field(L, package, path) != LUA_TSTRING) return false;
+    const char *templates = lua_tostring(L, -1);
+    const char *next =
+        luaL_gsub(L, templates, LUA_PATH_MARK, luaL_gsub(L, lua_pushlstring(L, name, size), ".", LUA_DIRSEP));
+    for (size_t length; *next; next += length + (next[length] != '\0'), lua_pop(L, 1)) {
+        length = strcspn(next, LUA_PATH_SEP);
+        if (access(lua_pushlstring(L, next, length), R_OK) == 0) return true;
+    }
+    return false;
 }
 
 void origin_push_of(lua_State *L, const struct transfer *transfer, const char *module) {
+    luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
     int result = lua_gettop(L) + 1, package = result + 1;
     size_t size = strlen(module);
     push_registered(L, transfer->loaded);
@@ -59,7 +66,9 @@ void origin_push_of(lua_State *L, const struct transfer *transfer, const char *m
         push_origin_of_loader(L);
     } else if (searchable && search(L, package, module, size, "path")) {
         const char *file = lua_tostring(L, -1);
-        if (luaL_loadfilex(L, file, "b") == LUA_OK) /* precompiled, perhaps under another name */
+        int status = luaL_loadfilex(L, file, "b");
+        if (status == LUA_ERRMEM) lua_error(L);
+        if (status == LUA_OK) /* precompiled, perhaps under another name */
             push_origin_of_loader(L);
         else
             push_origin(L, ORIGIN_SOURCE, lua_pushfstring(L, "@%s", file));
