@@ -20,6 +20,7 @@ local function parse(line)
   if not line:find("%S") then return nil end
   if not utf8.len(line) or line:find("\0", 1, true) then return "not UTF-8 text" end
   local record, problem = cjson.decode(line)
+  if problem and line:find("\r[^\r]") then return "a CR inside the line; lines must end in LF or CR LF" end
   if problem then return "not JSON: " .. problem end
   if type(record) ~= "table" then return "not a JSON object" end
   for _, field in ipairs(FIELDS) do

@@ -5,6 +5,7 @@
 local luapool = require "luapool"
 
 local CAPACITY = 64
+local BARE_CR = "a CR inside the line; lines must end in LF or CR LF"
 
 ---@alias Lines fun(): string?
 ---@alias Emit fun(line: string): boolean False once the next stage has stopped.
@@ -22,6 +23,8 @@ local function read(_, emit)
     number = number + 1
     -- In UTF-16, for one, no address would be found, and all of them would pass.
     if line and line:find("\0", 1, true) then error(("%s:%d: not UTF-8 text"):format(path, number), 0) end
+    -- A file whose lines end in CR alone would pass as one line.
+    if line and line:find("\r[^\r]") then error(("%s:%d: %s"):format(path, number, BARE_CR), 0) end
   until not (line and emit((line:gsub("^\xEF\xBB\xBF", ""):gsub("\r$", ""))))
 end
 
