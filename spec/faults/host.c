@@ -13,7 +13,7 @@
 
 #include "trial.h"
 
-enum { PATIENCE = 30, MOST_FAILURES = 20 };
+enum { PATIENCE = 20, MOST_FAILURES = 20 };
 
 static const char *const resource_names[] = {"malloc", "host-heap", "worker-heap", "thread"};
 static const char *const span_names[] = {"once", "twice", "onwards"};

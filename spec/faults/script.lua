@@ -27,6 +27,7 @@ local function step(body)
       end,
       after = function(info) return info.name end,
     }
+    pool:cancel_all() -- what a step that raised has left
     body()
   end
 end
@@ -112,7 +113,6 @@ local function cancels()
     started:send(true)
     repeat until false
   end)
-  local _ <close> = setmetatable({}, { __close = function() future:cancel() end })
   repeat until started:receive(0.001) or future:wait(0)
   future:cancel()
   ends("cancelled", future)
