@@ -211,3 +211,23 @@ TEST("runs each callback once when two threads poll") {
     finish(pool);
     EQUAL(polled, POLLED);
 }
+
+static void count_call(luapool_future *future, void *calls) { (void)future, increment(calls); }
+
+static void *release_pool(void *released) { return luapool_pool_release(released), NULL; }
+
+TEST("refuses or runs an on_poll callback that races with the pool's last release") {
+    for (int round = 0; round < 200; round++) {
+        atomic_int calls = 0;
+        pthread_t releaser;
+        pool = open_pool(sized(1));
+        luapool_future *future = submit(pool, identity, NULL);
+        EQUAL(pthread_create(&releaser, NULL, release_pool, pool), 0);
+        int accepted = 0;
+        while (accepted < 2000 && luapool_future_on_poll(future, count_call, &calls) == LUAPOOL_OK)
+            accepted++;
+        EQUAL(pthread_join(releaser, NULL), 0);
+        EVENTUALLY(calls == accepted);
+        EQUAL(outcome_of(future), LUAPOOL_DONE);
+    }
+}

@@ -240,6 +240,43 @@ TEST("does not let a task wait for the end of its own pool") {
     finish(pool);
 }
 
+static luapool_pool *closing_pool;
+static atomic_int refusals;
+
+static void close_when_terminated(const char *name, uint64_t id, const luapool_stats *stats, void *data) {
+    (void)name, (void)id, (void)stats, (void)data;
+    refusals += !close_own_pool(closing_pool);
+}
+
+TEST("does not let on_terminated wait for the end of its pool") {
+    luapool_options options = sized(1);
+    options.host.on_terminated = close_when_terminated;
+    closing_pool = open_pool(options);
+    EQUAL(outcome_of(submit(closing_pool, identity, NULL)), LUAPOOL_DONE);
+    finish(closing_pool);
+    EQUAL(refusals, 1);
+}
+
+static void close_when_done(luapool_future *future, void *pool) {
+    EQUAL(luapool_future_status(future), LUAPOOL_EXPIRED);
+    refusals += !close_own_pool(pool);
+}
+
+TEST("does not let the callback of an expired task block the pool's timer") {
+    luapool_pool *pool = open_pool(sized(1));
+    luapool_task_options options = task_defaults();
+    luapool_future *future;
+    struct gate gate;
+    gate_occupy(&gate, pool);
+    options.start_within = 0.5; /* on_done must come first, or it runs on this thread */
+    OK(luapool_pool_submit(pool, identity, NULL, &options, &future));
+    OK(luapool_future_on_done(future, close_when_done, pool));
+    EVENTUALLY(refusals == 1);
+    luapool_future_release(future);
+    gate_open(&gate);
+    finish(pool);
+}
+
 TEST("refuses a parent's pool in a forked child") {
     luapool_pool *pool = open_pool(sized(1));
     int status;

@@ -125,3 +125,16 @@ TEST("starts a script's pools from the host's defaults") {
     RUN(L, "assert(luapool.new():submit(function() return ANSWER end):get() == nil)");
     lua_close(L);
 }
+
+static int l_use_in_scope(lua_State *L) {
+    RUN(L, "local pool = luapool.single(); future = pool:submit({ delay = 0.05 }, os.time); return pool");
+    lua_toclose(L, -1);
+    return 0;
+}
+
+TEST("lets the tasks finish when a C function returns from a pool's lua_toclose scope") {
+    lua_State *L = open_host();
+    lua_register(L, "use_in_scope", l_use_in_scope);
+    RUN(L, "use_in_scope(); assert(future:status() == 'done', future:status())");
+    lua_close(L);
+}

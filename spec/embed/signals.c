@@ -122,3 +122,14 @@ TEST("keeps the host's signals off the workers, and leaves the host's mask alone
     CHECK(sigismember(&mask, SIGUSR2) && !sigismember(&mask, SIGINT));
     finish(pool);
 }
+
+TEST("does not call a default or ignored action that was set with SA_SIGINFO") {
+    for (int ignored = 0; ignored < 2; ignored++) {
+        struct sigaction action = {.sa_handler = ignored ? SIG_IGN : SIG_DFL, .sa_flags = SA_SIGINFO};
+        EQUAL(sigaction(SIGURG, &action, NULL), 0);
+        luapool_pool *pool = open_with_signal(SIGURG);
+        raise(SIGURG);
+        expect_interruptible(pool);
+        finish(pool);
+    }
+}

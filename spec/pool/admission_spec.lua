@@ -166,6 +166,20 @@ describe("queue_bytes", function()
     assert.same({ "rejected", "rejected", "queued" }, pools.statuses(futures))
     gate:close()
   end)
+
+  it("lets a blocked submitter on when a large task starts, not when it ends", function()
+    local pool <close> = luapool.single { queue_bytes = 70000, max_tasks = 1 }
+    local submitter <close> = luapool.single()
+    for _ = 1, 5 do
+      local gate, submitted = support.occupy(pool), luapool.channel()
+      local waiting = pool:submit(function() return submitted:receive(support.PATIENCE) end, large)
+      pool:execute(pools.noop)
+      submitter:execute(function() submitted:send(pool:submit(pools.noop, large)) end)
+      pools.stays(submitter, { active = 1 })
+      gate:close()
+      select(2, assert(waiting:get())):get()
+    end
+  end)
 end)
 
 describe("priorities", function()

@@ -219,3 +219,17 @@ describe("with several threads submitting,", function()
     assert.same({ 1, 1, 1 }, counts)
   end)
 end)
+
+describe("two tasks that arrive as a worker stops looking for work", function()
+  it("both start, though one waits for the other", function()
+    local pool <close>, meeting = luapool.fixed(2), luapool.channel(0)
+    pools.warm(pool, 2)
+    for _ = 1, 10 * ROUNDS do
+      pool:submit(pools.noop):get()
+      dawdle()
+      local first = pool:submit(meeting.receive, meeting, support.PATIENCE)
+      pool:execute(meeting.send, meeting, true, support.PATIENCE)
+      assert.is_true((first:get()))
+    end
+  end)
+end)

@@ -192,3 +192,17 @@ describe("a baseline object with a finalizer", function()
     assert.equal("file", run(function() return io.type(_G.log) end))
   end)
 end)
+
+describe("a finalizer that loads modules in the middle of the rollback", function()
+  it("does not disturb it", function()
+    local run <close> = reset.worker()
+    run(function()
+      collectgarbage()
+      _G.MARK = ("x"):rep(100)
+      setmetatable({}, { __gc = function() require "pl.List" require "pl.Set" require "pl.xml" end })
+      local list = {}
+      for i = 1, 200000 do list[i] = i end -- debt for the collector, but no step
+    end)
+    assert.same({}, run(function() return { _G.MARK, package.loaded["pl.List"] } end))
+  end)
+end)

@@ -380,3 +380,14 @@ describe("a module first required in a task", function()
     end)
   end)
 end)
+
+describe("luapool itself, first loaded beside a stub,", function()
+  it("is rolled back like any module", function()
+    local run <close> = reset.worker()
+    run(function()
+      package.loaded.stub = true
+      require("luapool").now = false
+    end)
+    assert.equal("function", run(function() return type(require("luapool").now) end))
+  end)
+end)

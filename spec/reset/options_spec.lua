@@ -268,3 +268,16 @@ describe("the notice of a slow reset", function()
 
   it("does not come when the module is kept", function() assert.equal("", stderr_with("'atlas'")) end)
 end)
+
+describe("a long string from init", function()
+  it("is restored after one task wrote an equal string and the next reused its address", function()
+    local run <close> = reset.worker { init = function() _G.text = ("a"):rep(300) end }
+    run(function() _G.text = ("a"):rep(300) end)
+    run(function()
+      _G.text = nil
+      collectgarbage()
+      _G.text = ("b"):rep(300)
+    end)
+    assert.equal(("a"):rep(300), run(function() return _G.text end))
+  end)
+end)

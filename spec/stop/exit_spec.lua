@@ -93,6 +93,18 @@ describe("a script that ends", function()
     assert.equal("luapool: slow: the state is closing, and still waiting for 2 unfinished tasks "
       .. "(1 queued, 0 scheduled; running: 'laggard')\n", stop.exited(result, 0, "true\nqueued\n").stderr)
   end)
+
+  it("closes hundreds of pools newest first", function()
+    quietly("FIRST\n", [[
+      POOLS = {}
+      for i = 1, 300 do POOLS[i] = luapool.single() end
+      local first, last = POOLS[1], POOLS[300]
+      last:execute(function()
+        support.eventually(function() return last:state() == "shutdown" end)
+        print(first:submit(string.upper, "first"):get())
+      end)
+    ]])
+  end)
 end)
 
 describe("os.exit in a script", function()

@@ -66,3 +66,25 @@ describe("a forked child", function()
     end)
   end
 end)
+
+if not support.sanitizer then -- whose own locks do not survive a fork
+  describe("a child forked while workers deliver completions and make pools", function()
+    it("can use a new pool, and exit", function()
+      stop.exited(stop.script [[
+        local pool, maker = luapool.fixed(2), luapool.single()
+        pool:fd()
+        maker:execute({ between = 0.0001 }, function()
+          local inner <close> = luapool.single()
+          inner:submit(os.time):get()
+        end)
+        for _ = 1, 40 do
+          for _ = 1, 200 do pool:submit(os.time):on_done(type) end
+          local id = assert(probe.fork())
+          if id == 0 then return luapool.single():submit(os.time):get() end
+          assert(probe.wait(id))
+          pool:poll()
+        end
+      ]], 0, "")
+    end)
+  end)
+end

@@ -149,6 +149,19 @@ describe("an interrupt", function()
     victim:cancel()
     assert.equal(2, pool:submit(function() return rawget(_G, "counter")() end):get(PATIENCE))
   end)
+
+  it("reaches the main thread after C has resumed a coroutine that resumed another", function()
+    local pool, _ <close> = stop.pool()
+    local future = stop.start(pool, function(ready)
+      require("cqueues").new():wrap(function() coroutine.wrap(os.time)() end):loop()
+      collectgarbage()
+      collectgarbage()
+      ready()
+      while true do os.time() end
+    end)
+    future:cancel()
+    assert.is_true(future:stopped(PATIENCE))
+  end)
 end)
 
 describe("a task that nothing interrupts", function()
@@ -209,5 +222,26 @@ describe("a task's child process", function()
     future:cancel()
     assert.is_true(future:stopped(PATIENCE))
     assert.is_nil((io.open("/proc/" .. id .. "/status")))
+  end)
+
+  it("is killed with hundreds of children, and with those of its other threads", function()
+    local threaded = [[require("luapool").single():submit(function()
+      io.popen("echo started >&2; exec sleep 300", "w"):close()
+    end):get()]]
+    for _, command in ipairs {
+      "for i in $(seq 300); do sleep 300 & done; echo started >&2; wait",
+      support.lua .. " -e " .. support.quote(threaded),
+    } do
+      local folder <close> = support.folder()
+      local fifo = support.quote(folder.path .. "/fifo")
+      assert(os.execute("mkfifo " .. fifo))
+      local pool, _ <close> = stop.pool()
+      local future = pool:submit(os.execute, ("exec 2>%s; %s"):format(fifo, command))
+      local reader = io.popen(("timeout %d cat %s"):format(PATIENCE, fifo)) -- ends when the last writer has died
+      assert.equal("started", reader:read("l"))
+      future:cancel()
+      reader:read("a")
+      assert.is_true((reader:close()))
+    end
   end)
 end)

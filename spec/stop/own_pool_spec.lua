@@ -181,3 +181,56 @@ describe("a task that waits on its own pool", function()
     end)
   end
 end)
+
+describe("a cancelled task that catches the error", function()
+  local function nap(pool) pool:submit(luapool.sleep, 0.02):get() end
+
+  it("is stopped although it goes on running its pool's tasks", function()
+    local pool, _ <close> = stop.pool()
+    local future = stop.start(pool, function(ready)
+      pcall(function() ready() stop.spin() end)
+      while true do pcall(nap, pool) end
+    end)
+    future:cancel()
+    assert.is_true(future:stopped(PATIENCE))
+  end)
+
+  it("is stopped although its __close handler runs an endless task", function()
+    local pool, _ <close> = stop.pool()
+    local future = stop.start(pool, function(ready)
+      local _ <close> = stop.on_close(function() pool:submit(stop.spin):get() end)
+      ready()
+      stop.spin()
+    end)
+    future:cancel()
+    assert.is_true(future:stopped(PATIENCE))
+  end)
+end)
+
+describe("a worker between tasks", function()
+  it("can wait on its own pool in a finalizer", function()
+    local pool, _ <close> = stop.pool { max = 1, reset = "none" }
+    local answers = luapool.channel()
+    pool:execute(function()
+      setmetatable({}, { __gc = function() answers:send(pool:submit(string.upper, "idle"):get()) end })
+    end)
+    assert.same({ true, "IDLE" }, { answers:receive(PATIENCE) })
+  end)
+
+  it("can get stuck in a task that it runs for a worker_local's close", function()
+    stop.exited(stop.script [[
+      local pool = luapool.new { core = 0, max = 1, queue = 0, keep_alive = 0.01, on_full = "caller_runs" }
+      local gate = luapool.channel()
+      local slot = luapool.worker_local(os.time, function()
+        pool:execute(function() gate:receive() end)
+        pool:execute({ time_limit = 0.1 }, probe.hold)
+      end)
+      pool:submit(function() slot:get() end):get()
+      support.eventually(function() return pool:stats().stuck > 0 end)
+      gate:close()
+      probe.release(probe.held())
+      pool:close()
+      print(pool:stats().expired)
+    ]], 0, "1\n")
+  end)
+end)

@@ -1,6 +1,7 @@
 -- Where a task differs from a plain call: it works on copies, and on the worker's own modules.
 -- luacheck: globals TOTAL LIMIT
 local luapool = require "luapool"
+local reset = require "spec.support.reset"
 local support = require "spec.support"
 local same = require "spec.support.same"
 
@@ -162,5 +163,76 @@ describe("luapool loaded again into one state", function()
     local back = other:submit(function() return channel:send(luapool.worker_id() == again.worker_id()) and channel end)
     assert.equal(channel, back:get())
     same({ true, true }, { channel:receive(0) })
+  end)
+end)
+
+describe("the names of functions and classes", function()
+  local SHAPES = "local M = { Point = {} } M.Point.__index = M.Point function M.Point.area() end "
+    .. "function M.new() return setmetatable({}, M.Point) end return M"
+  local function new_point() return require("shapes").new() end
+
+  it("are not taken from what a worker's first task had changed", function()
+    run(function()
+      _G.print, _G.string.upper, _G.string.lower = function() end, string.lower, string.upper -- luacheck: ignore 122
+      return { {} }
+    end)
+    same({ print, string.upper }, { run(function() return print, string.upper end) })
+  end)
+
+  it("hold for a module that is loaded again and again", function()
+    local _ <close> = reset.modules { shapes = SHAPES }
+    local shapes = require "shapes"
+    for _ = 1, 50 do
+      assert.equal(shapes.Point, getmetatable(run(function()
+        package.loaded.stub = true
+        collectgarbage()
+        return new_point()
+      end)))
+    end
+  end)
+
+  it("load a module that the receiver has marked as false", function()
+    local _ <close> = reset.modules { shapes = SHAPES }
+    local future = pool:submit(new_point)
+    future:wait()
+    package.loaded.shapes = false
+    local point = future:get()
+    assert.equal(package.loaded.shapes.Point, getmetatable(point))
+  end)
+
+  it("raise when the receiver has replaced a class with a function", function()
+    local _ <close> = reset.modules { shapes = SHAPES }
+    local future = pool:submit(new_point)
+    future:wait()
+    require("shapes").Point = function() end
+    support.raises(function() future:get() end, "metatable")
+  end)
+end)
+
+describe("a loader in the submitter's package.preload", function()
+  it("can be called by a task without arguments", function()
+    package.preload.answer = function() return 42 end
+    finally(function() package.preload.answer = nil end)
+    assert.equal(42, run(function() return package.preload.answer() end))
+  end)
+end)
+
+describe("a chain of coroutines that close each other", function()
+  it("ends in a task as in plain Lua", function()
+    local function close_chain(length)
+      local last
+      for _ = 1, length do
+        local previous = last
+        last = coroutine.create(function()
+          local _ <close> = setmetatable({}, { __close = function()
+            if previous then assert(coroutine.close(previous)) end
+          end })
+          coroutine.yield()
+        end)
+        coroutine.resume(last)
+      end
+      return (coroutine.close(last))
+    end
+    same({ true, close_chain(1000) }, { run(close_chain, 10), run(close_chain, 1000) })
   end)
 end)
