@@ -212,9 +212,7 @@ TEST("runs each callback once when two threads poll") {
     EQUAL(polled, POLLED);
 }
 
-static void count_call(luapool_future *future, void *calls) { (void)future, increment(calls); }
-
-static void *release_pool(void *released) { return luapool_pool_release(released), NULL; }
+static void *release_on_thread(void *released) { return luapool_pool_release(released), NULL; }
 
 TEST("refuses or runs an on_poll callback that races with the pool's last release") {
     for (int round = 0; round < 200; round++) {
@@ -222,7 +220,7 @@ TEST("refuses or runs an on_poll callback that races with the pool's last releas
         pthread_t releaser;
         pool = open_pool(sized(1));
         luapool_future *future = submit(pool, identity, NULL);
-        EQUAL(pthread_create(&releaser, NULL, release_pool, pool), 0);
+        EQUAL(pthread_create(&releaser, NULL, release_on_thread, pool), 0);
         int accepted = 0;
         while (accepted < 2000 && luapool_future_on_poll(future, count_call, &calls) == LUAPOOL_OK)
             accepted++;

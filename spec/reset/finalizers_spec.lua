@@ -202,6 +202,7 @@ describe("a finalizer that loads modules in the middle of the rollback", functio
       setmetatable({}, { __gc = function() require "pl.List" require "pl.Set" require "pl.xml" end })
       local list = {}
       for i = 1, 200000 do list[i] = i end -- debt for the collector, but no step
+      return #list
     end)
     assert.same({}, run(function() return { _G.MARK, package.loaded["pl.List"] } end))
   end)

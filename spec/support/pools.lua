@@ -64,6 +64,7 @@ end
 function pools.failure(future)
   local ok, err = future:try(support.PATIENCE)
   assert(not ok, "the task succeeded")
+  assert(err.kind ~= "timeout", "the task did not settle")
   return err
 end
 

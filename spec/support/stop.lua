@@ -1,5 +1,6 @@
 -- What the specs in spec/stop share.
 local luapool = require "luapool"
+local pools = require "spec.support.pools"
 local support = require "spec.support"
 
 local stop = { GRACE = 0.25 }
@@ -33,13 +34,7 @@ function stop.start(pool, fn, ...)
   return future
 end
 
--- The error of a future that must end with one.
-function stop.failure(future)
-  local ok, err = future:try(support.PATIENCE)
-  assert(not ok, "the task succeeded")
-  assert(err.kind ~= "timeout", "the task did not settle")
-  return err
-end
+stop.failure = pools.failure
 
 stop.PRELUDE = 'local luapool, probe = require "luapool", require "stop_probe" '
   .. 'local support, stop = require "spec.support", require "spec.support.stop" '

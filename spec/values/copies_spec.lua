@@ -205,7 +205,7 @@ describe("the names of functions and classes", function()
     local future = pool:submit(new_point)
     future:wait()
     require("shapes").Point = function() end
-    support.raises(function() future:get() end, "metatable")
+    support.raises(function() future:get() end, "class is a function")
   end)
 end)
 
