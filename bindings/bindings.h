@@ -80,6 +80,7 @@ struct future_handle {
     bool remembered;      /* others may know its job, so it keeps that */
     bool decoding;
     uint64_t pool_id;
+    int64_t settled_at;
     uint8_t results[16];
 };
 

@@ -26,6 +26,8 @@ static int l_release_batch(lua_State *L) {
 
 static void check_bulk_options(lua_State *L, int table, luapool_task_options *options, bool lazy) {
     static const char *const extra[] = {"ordered", "chunk", "progress", NULL};
+    if (!lazy && option_boolean(L, table, "ordered", -1) >= 0)
+        luaL_error(L, "option 'ordered' is for imap; map always keeps the order");
     read_task_options(L, table, options, lazy ? extra : extra + 1);
     if (options->every > 0 || options->between > 0)
         luaL_error(L, "options 'every' and 'between' make no sense for a map");

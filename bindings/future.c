@@ -14,6 +14,7 @@ void push_error(lua_State *L, luapool_future *job) {
     luapool_error error;
     const struct failure *failure = future_describe(job, &error);
     error_push(L, task_status_names[error.kind], error.message, error.task);
+    set_text(L, "pool", luapool_pool_name(job_pool(job)));
     set_text(L, "traceback", error.traceback);
     set_text(L, "limit", error.limit);
     if (failure) {
@@ -44,6 +45,7 @@ static void push_timeout(lua_State *L, const luapool_future *job) {
     lua_pushfstring(L, "the wait timed out after %f s; the task is still %s", lua_tonumber(L, 2),
                     task_status(&job->task) == LUAPOOL_QUEUED ? "queued" : "running");
     error_push(L, "timeout", lua_tostring(L, -1), job->name);
+    set_text(L, "pool", luapool_pool_name(job_pool(job)));
 }
 
 /* Pushes the results and returns their number, or pushes the error and returns -1. */

@@ -97,11 +97,20 @@ static int l_inbox(lua_State *L) {
 
 static int l_is_future(lua_State *L) { return lua_pushboolean(L, handle_test(L, KIND_FUTURE, 1) != NULL), 1; }
 
+/* (future) -> a number that orders settled futures by when they settled; or nothing */
+static int l_settled_at(lua_State *L) {
+    const struct task *task = &check_future(L, 1)->task;
+    return task_settled(task) ? (lua_pushinteger(L, peek(&task->moment)), 1) : 0;
+}
+
 /* (future, call): raises unless its pool is this state's */
 static int l_check_owner(lua_State *L) {
     luapool_future *job = check_future(L, 1);
     return tenancy_push_inbox(L, context_of(L), job_pool(job), luaL_checkstring(L, 2)), 0;
 }
 
-const luaL_Reg inbox_core[] = {
-    {"inbox", l_inbox}, {"is_future", l_is_future}, {"check_owner", l_check_owner}, {NULL, NULL}};
+const luaL_Reg inbox_core[] = {{"inbox", l_inbox},
+                               {"is_future", l_is_future},
+                               {"settled_at", l_settled_at},
+                               {"check_owner", l_check_owner},
+                               {NULL, NULL}};

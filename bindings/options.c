@@ -41,7 +41,8 @@ static struct guess nearest(const char *word, const char *const *names, struct g
             if (strcmp(*name, synonyms[i][1]) == 0) return (struct guess){*name, 1};
     for (; names && *names; names++) {
         size_t edits = distance(word, *names);
-        if (edits > 2 && strncmp(word, *names, strlen(*names)) == 0) edits = 2; /* max_workers */
+        if (edits > 2 && (strstr(word, *names) || (strlen(word) > 2 && strstr(*names, word))))
+            edits = 2; /* max_workers, prio */
         if (edits < best.distance) best = (struct guess){*names, edits};
     }
     return best;

@@ -118,6 +118,7 @@ void future_shed_job(struct future_handle *future) {
         return;
     memcpy(future->results, job->results.data, sizeof future->results);
     future->pool_id = job_pool(job)->id;
+    future->settled_at = peek(&job->task.moment);
     if (job_pool(job)->owner == context->id) luapool_future_release(future_empty(future));
 }
 
@@ -125,7 +126,9 @@ static int l_restore_job(lua_State *L) {
     struct future_handle *future = lua_touserdata(L, 1);
     luapool_pool *pool = tenancy_find_pool(L, future->handle.context, future->pool_id);
     future_fill(future, job_new_done(pool, future->results, sizeof future->results));
-    if (!future->handle.object) raise_no_memory(L);
+    luapool_future *job = future->handle.object;
+    if (!job) raise_no_memory(L);
+    poke(&job->task.moment, future->settled_at);
     return 0;
 }
 

@@ -8,9 +8,17 @@ local combinators = {}
 ---@param futures luapool.Future[]
 ---@return luapool.Inbox
 local function inbox_of(futures)
-  local inbox = core.inbox()
+  local inbox, settled, moments = core.inbox(), {}, {}
   for index, future in ipairs(futures) do
-    inbox:add(future, index)
+    moments[index] = core.settled_at(future) or false
+    if moments[index] then settled[#settled + 1] = index end
+  end
+  table.sort(settled, function(a, b) return moments[a] < moments[b] end)
+  for _, index in ipairs(settled) do
+    inbox:add(futures[index], index)
+  end
+  for index, future in ipairs(futures) do
+    if not moments[index] then inbox:add(future, index) end
   end
   return inbox
 end
@@ -133,7 +141,8 @@ end
 ---@param future luapool.Future
 ---@return any ...
 function combinators.await(future)
-  core.check_owner(future, "await")
+  local owned, why = pcall(core.check_owner, future, "await")
+  if not owned then checks.fail("%s", why) end
   if not coroutine.isyieldable() then checks.fail("await must be called in a coroutine; elsewhere use get") end
   if future:wait(0) then return future:get() end
   local cqueues = package and package.loaded.cqueues

@@ -19,6 +19,7 @@
 ---@field write_stderr fun(text: string)
 ---@field is_callable fun(value: any): boolean
 ---@field is_future fun(value: any): boolean
+---@field settled_at fun(future: luapool.Future): integer? Orders the futures that have settled.
 ---@field is_share fun(value: any): boolean
 ---@field check_owner fun(future: luapool.Future, call: string) Raises unless this state made the future's pool.
 ---@field inbox fun(): luapool.Inbox

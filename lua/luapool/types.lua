@@ -45,6 +45,7 @@
 ---@field value? any A copy of what the task raised.
 ---@field traceback? string The worker's.
 ---@field task? string The task's name.
+---@field pool? string The pool's name.
 ---@field limit? "time_limit"|"start_within"|"memory_limit" The limit that ended the task.
 ---@field index? integer The item that failed, in `map` and `imap`.
 ---@operator concat(any): string

@@ -60,7 +60,7 @@ void pool_staff_locked(struct pool *pool) {
 }
 
 void pool_enqueue_promised_locked(struct pool *pool, struct task *task) {
-    task->queued_at = os_ticks();
+    poke(&task->moment, os_ticks());
     enqueue(pool, task);
     pool_staff_locked(pool);
 }
@@ -122,7 +122,7 @@ static luapool_status admit_when_room(struct pool *pool, struct task *task, cons
     if (status != LUAPOOL_FULL) return status;
     if (peek(&pool->napper)) worker_wake_all_locked(pool);
     status = condition_wait(&pool->room, &pool->lock, wait, NANOS_NEVER);
-    task->queued_at = os_ticks();
+    poke(&task->moment, os_ticks());
     return status == LUAPOOL_OK ? admit(pool, task) : status;
 }
 
@@ -173,7 +173,7 @@ static luapool_status refuse(struct pool *pool, struct task *task, luapool_statu
 
 luapool_status pool_submit(struct pool *pool, struct task *task, const struct wait *wait) {
     if (unlikely(pool_forked(pool))) return LUAPOOL_FORKED;
-    task->queued_at = os_ticks();
+    poke(&task->moment, os_ticks());
     lock_acquire(&pool->lock);
     atomic_uint *sleeper = NULL;
     pool->to_rouse = &sleeper;

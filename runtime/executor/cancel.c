@@ -4,6 +4,7 @@
 bool pool_settle_locked(struct pool *pool, struct task *task, luapool_task_status status,
                         enum reason reason) {
     unsigned stopped = task->place == PLACE_NONE ? TASK_STOPPED : 0;
+    if (!task_settled(task)) poke(&task->moment, os_ticks());
     if (word_settled(task_advance(task, status | (unsigned)reason << TASK_REASON_SHIFT | stopped)))
         return false;
     if (!task->silent) pool->tally.settled[status]++;

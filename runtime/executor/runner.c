@@ -32,7 +32,7 @@ void runner_start_clock(struct runner *runner) {
 
 static void count_run(const struct runner *runner, struct tally *tally, int64_t waited) {
     histogram_add(&tally->wait, waited);
-    histogram_add(&tally->run, runner->run_ticks ? runner->run_ticks : os_ticks() - runner->started_at);
+    histogram_add(&tally->run, runner->run_ticks);
     if (runner->reset_ticks) histogram_add(&tally->reset, runner->reset_ticks);
 }
 
@@ -97,8 +97,10 @@ void runner_run(struct runner *runner) {
     luapool_task_status status = LUAPOOL_QUEUED;
     runner->run_ticks = 0;
     runner->started_at = os_ticks();
-    int64_t waited = runner->started_at - task->queued_at;
+    int64_t waited = runner->started_at - peek(&task->moment);
     if (likely(started)) status = pool->driver->run(runner, task) ? LUAPOOL_DONE : LUAPOOL_FAILED;
+    if (!runner->run_ticks) runner->run_ticks = os_ticks() - runner->started_at;
+    if (likely(!task_settled(task))) poke(&task->moment, runner->started_at + runner->run_ticks);
     atomic_store_explicit(&runner->deadline, NANOS_NEVER, memory_order_release);
 
     /* The place is given up before the task settles: whoever sees it settle finds the room. */

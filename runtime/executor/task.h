@@ -78,8 +78,8 @@ struct task {
         uint64_t order;            /* its position in the queue's ring */
         struct task *next_dropped; /* in pool->dropped */
     };
-    int64_t queued_at; /* ticks */
-    size_t bytes;      /* counts against queue_bytes */
+    _Atomic int64_t moment; /* in ticks: when it was queued, and at last when it settled */
+    size_t bytes;           /* counts against queue_bytes */
     uint8_t place;
     atomic_bool occupies; /* counts among the pool's occupants */
     bool silent;          /* housekeeping: in no statistics */

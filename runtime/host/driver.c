@@ -42,7 +42,7 @@ static void reset_state(struct runner *runner) {
 static struct state *build_state(struct runner *runner, const luapool_future *job, struct failure **failure) {
     luapool_pool *pool = pool_of(runner);
     lock_acquire(&pool->lock);
-    *failure = job->task.queued_at <= pool->init_failed_at ? counted_retain(pool->init_failure) : NULL;
+    *failure = peek(&job->task.moment) <= pool->init_failed_at ? counted_retain(pool->init_failure) : NULL;
     lock_release(&pool->lock);
     if (*failure) return NULL;
     int64_t start = os_ticks();
@@ -116,7 +116,7 @@ static void run_lua(struct runner *runner, luapool_future *job) {
 
 static void prestart(struct runner *runner, luapool_future *job) {
     struct failure *failure = NULL;
-    job->task.queued_at = os_ticks();
+    poke(&job->task.moment, os_ticks());
     if (!pool_of(runner)->runs_lua || ensure_state(runner, job, &failure)) return;
     if (!runner_cancelled(runner))
         report(&pool_of(runner)->config.host, "%s: %s", runner->pool->settings.name, failure->message);

@@ -60,6 +60,7 @@ static int l_tostring(lua_State *L) {
     lua_settop(L, 2);
     luaL_Buffer buffer;
     luaL_buffinit(L, &buffer);
+    add_field(&buffer, "", "pool", ": ");
     add_field(&buffer, "task '", "task", "' ");
     add_field(&buffer, "", "kind", ": ");
     add_field(&buffer, "", "message", "");
