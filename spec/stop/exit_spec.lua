@@ -105,6 +105,18 @@ describe("a script that ends", function()
       end)
     ]])
   end)
+
+  it("frees a function that is first sent while a state closes", function() -- as the leak checker sees
+    quietly("sent\n", [[
+      local channel = luapool.channel()
+      local slot = luapool.worker_local(os.time, function() channel:send(function() return "sent" end) end)
+      local pool = luapool.single()
+      pool:submit(function() slot:get() end):get()
+      pool:close()
+      print(select(2, channel:receive(0))())
+      LAST = setmetatable({}, { __gc = function() channel:send(function() end) end })
+    ]])
+  end)
 end)
 
 describe("os.exit in a script", function()
