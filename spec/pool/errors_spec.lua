@@ -18,8 +18,9 @@ describe("a task's error", function()
   end)
 
   it("reads well through tostring and concatenation", function()
-    local err = pools.failure(pool:submit({ name = "parse" }, error, "broken", 0))
-    assert.equal("task 'parse' failed: broken\n" .. err.traceback, tostring(err))
+    local named <close> = luapool.single { name = "work" }
+    local err = pools.failure(named:submit({ name = "parse" }, error, "broken", 0))
+    assert.equal("work: task 'parse' failed: broken\n" .. err.traceback, tostring(err))
     assert.equal("<" .. tostring(err) .. ">", "<" .. err .. ">")
   end)
 
