@@ -2,6 +2,9 @@
 -- error that names the fault. Then they run without it, in the same state and on the same pool, and must succeed.
 local luapool, pool
 
+-- Lua makes the metatable of its long buffers on first use, and never mends one that it could not finish.
+assert(("x"):rep(1 << 16))
+
 local function expect(expected, actual)
   if expected ~= actual then error(("wrong answer: %s in place of %s"):format(actual, expected), 2) end
 end

@@ -7,7 +7,7 @@ local store = require "spec.values.app.store"
 
 local AS_TASK = 1
 local NAMED = {
-  _G, math, string.rep, io.stderr, store, store.DELETED, store.absent(), luapool.channel(), luapool.share { 1 },
+  math, string.rep, io.stderr, store, store.DELETED, store.absent(), luapool.channel(), luapool.share { 1 },
   debug.upvalueid(new_choices, 1),
 }
 local LONG = {}
@@ -24,7 +24,7 @@ local CLOSURES = {
 }
 
 -- Gives the values to send. Each object that is a key is in the last of them, so that `same` can pair it.
-local function build(choices)
+local function build(choices, with_global)
   local below, pick = choices.below, choices.pick
   local tables, closures, keys, values = { {} }, { CLOSURES[3]() }, {}, { n = 0 }
 
@@ -37,6 +37,8 @@ local function build(choices)
     function() return pick { "__index", "__gc", "__name", "__metatable", "__call", "n" } end,
     function() return pick(LONG) end,
     function() return pick(NAMED) end,
+    -- In stripped code a captured _G passes for _ENV, and so is replaced when a global comes along.
+    function() return with_global or _G end,
     function() return pick(closures) end,
     function() return pick(tables) end,
     function() return tables[#tables] end,
@@ -93,9 +95,9 @@ end
 return function(input)
   local choices = new_choices(input)
   local flags = choices.below(8)
-  local values, last_table = build(choices)
   -- A task's globals are installed by the layer above this one.
   local with_global = flags >= 4 and flags & AS_TASK == 0
+  local values, last_table = build(choices, with_global)
   if with_global then _ENV.TRAVELLER, values[values.n + 1], values.n = last_table, read_global, values.n + 1 end
   local copy = table.pack(pcall(round_trip, flags, table.unpack(values, 1, values.n)))
   _ENV.TRAVELLER = nil
