@@ -60,14 +60,15 @@ local function audit(pool)
   return stats
 end
 
+-- One closure for the whole run. A new one each round would slowly fill the crew's code caches, and pass for a leak.
+local function assist(round, own_seed)
+  xpcall(driver.run, function(err) ledger.fail(debug.traceback(tostring(err))) end, round, own_seed, false)
+end
+
 local function play(crew, number)
   math.randomseed(seed, number)
   local round, others = new_round(), {}
-  for i = 1, math.random(CREW) do
-    others[i] = crew:submit(function(own_seed)
-      xpcall(driver.run, function(err) ledger.fail(debug.traceback(tostring(err))) end, round, own_seed, false)
-    end, math.random(0))
-  end
+  for i = 1, math.random(CREW) do others[i] = crew:submit(assist, round, math.random(0)) end
   driver.run(round, math.random(0), true)
   for _, other in ipairs(others) do other:get() end
   round.pool:close()
