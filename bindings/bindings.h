@@ -21,6 +21,7 @@ struct roster {
     struct roster_entry {
         const struct handle *handle; /* NULL for a free entry; it may have been freed */
         luapool_future *job;
+        bool missing;  /* from the weak table at the last sweep; a finalizer may yet use it */
         uint32_t next; /* the next free entry, or the one that was filled after this */
     } * entries;       /* from 1 */
     uint32_t capacity, used, live, first_free, newest;
@@ -78,7 +79,7 @@ struct future_handle {
     struct handle handle; /* `object` counts only while the roster agrees; use future_job */
     uint32_t entry;       /* in the roster; 0 if it has no job */
     bool remembered;      /* others may know its job, so it keeps that */
-    bool decoding;
+
     uint64_t pool_id;
     int64_t settled_at;
     uint8_t results[16];
@@ -100,8 +101,8 @@ static inline luapool_future *future_job(const struct future_handle *future) {
                   roster->entries[future->entry].handle == &future->handle;
     return listed ? future->handle.object : NULL;
 }
-/* For a future that is done and has just been read. */
-void future_shed_job(struct future_handle *future);
+/* For a future that is done. If its results are small, copies them into it and returns true. */
+bool future_shed_job(struct future_handle *future);
 /* The job of the future at `index`, a new one if need be. Raises if it has been collected. */
 luapool_future *check_future(lua_State *L, int index);
 void roster_close(struct context *context);

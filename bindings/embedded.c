@@ -35,7 +35,7 @@ static const struct entry {
 void embedded_open(lua_State *L, struct context *context) {
     static const char *const names[] = {"error",        "getmetatable", "ipairs",  "next",
                                         "pairs",        "pcall",        "require", "select",
-                                        "setmetatable", "tostring",     "type"};
+                                        "setmetatable", "tostring",     "type",    "xpcall"};
     lua_newtable(L);
     lua_pushglobaltable(L);
     for (size_t i = 0; i < sizeof names / sizeof *names; i++) {

@@ -52,17 +52,17 @@ static void push_timeout(lua_State *L, const luapool_future *job) {
 static inline int push_outcome(lua_State *L) {
     struct future_handle *future = (struct future_handle *)handle_test(L, KIND_FUTURE, 1);
     luapool_future *job = future ? future_job(future) : NULL;
-    if (unlikely(!job)) job = check_future(L, 1);
+    bool has_shed = future && !future->entry && future->pool_id;
+    if (unlikely(!job && !has_shed)) handle_refuse(L, KIND_FUTURE, 1);
     struct context *context = future->handle.context;
-    bool settled = await(L, context, job, false);
-    if (unlikely(!settled || task_status(&job->task) != LUAPOOL_DONE))
-        return settled ? push_error(L, job) : push_timeout(L, job), -1;
-    bool nested = future->decoding;
-    future->decoding = true; /* a finalizer may read it meanwhile */
-    int count = transfer_push(L, context->site->transfer, &job->results);
-    future->decoding = nested;
-    if (!nested) future_shed_job(future);
-    return count;
+    if (unlikely(has_shed)) check_wait(L, context, 2);
+    bool settled = has_shed || await(L, context, job, false);
+    if (has_shed || (settled && task_status(&job->task) == LUAPOOL_DONE && future_shed_job(future)))
+        return transfer_decode(L, context->site->transfer, &(struct decoding){.next = future->results});
+    job = check_future(L, 1);
+    if (!settled) return push_timeout(L, job), -1;
+    if (task_status(&job->task) != LUAPOOL_DONE) return push_error(L, job), -1;
+    return transfer_push(L, context->site->transfer, &job->results);
 }
 
 static int l_get(lua_State *L) {

@@ -181,13 +181,21 @@ static int close_pool(lua_State *L, bool after_error) {
 
 static int l_close(lua_State *L) { return close_pool(L, false); }
 
-/* An error may be nil, as busted's handler makes it. Then the caller tells: it is the pcall, not the scope.
- */
-static int l_close_scope(lua_State *L) {
+/* An error may be nil, as busted's handler makes it. Then the caller tells: it is not the scope but the
+ * pcall, or in a task nothing at all, after the message handler has run. */
+static bool is_unwinding(lua_State *L, const struct context *context) {
     lua_Debug caller;
-    bool unwinding = lua_getstack(L, 1, &caller) && lua_getinfo(L, "S", &caller) && *caller.what == 'C';
-    return close_pool(L, unwinding || !lua_isnoneornil(L, 2));
+    if (!lua_isnoneornil(L, 2)) return true;
+    if (!lua_getstack(L, 1, &caller))
+        return context->site->state && push_registered(L, context->site->state->traceback) == LUA_TSTRING;
+    lua_getinfo(L, "f", &caller);
+    push_registered(L, context->globals);
+    raw_field(L, -1, "pcall");
+    raw_field(L, -2, "xpcall");
+    return lua_rawequal(L, -1, -4) || lua_rawequal(L, -2, -4);
 }
+
+static int l_close_scope(lua_State *L) { return close_pool(L, is_unwinding(L, context_of(L))); }
 
 /* ---- Inspection ---- */
 

@@ -32,9 +32,15 @@ static int l_sweep(lua_State *L) {
     roster->sweep_is_due = false;
     push_registered(L, roster->futures);
     for (uint32_t i = 1; i <= roster->used; i++) {
-        if (!roster->entries[i].handle) continue;
-        if (lua_rawgeti(L, 2, i) == LUA_TNIL) luapool_future_release(vacate(roster, i));
+        struct roster_entry *entry = &roster->entries[i];
+        if (!entry->handle) continue;
+        bool missed_before = entry->missing;
+        entry->missing = lua_rawgeti(L, 2, i) == LUA_TNIL;
         lua_pop(L, 1);
+        if (entry->missing && missed_before)
+            luapool_future_release(vacate(roster, i));
+        else if (entry->missing && entry->job)
+            notice_if_last_holder(entry->job);
     }
     site_prune_pins(L, context->site);
     if (roster->live > 0 || context->site->pins_after_pruning > 0) {
@@ -104,22 +110,20 @@ luapool_future *future_empty(struct future_handle *future) {
     return job;
 }
 
-void future_shed_job(struct future_handle *future) {
-    const luapool_future *job = future_job(future);
+bool future_shed_job(struct future_handle *future) {
+    const luapool_future *job = future->handle.object;
     const struct context *context = future->handle.context;
-    if (!job) return;
-    /* Futures are mostly read in the order that they were made, and a worker has the next one's lines. */
-    const struct roster_entry *entries = context->roster.entries;
-    uint32_t next = entries[future->entry].next;
-    if (next && entries[next].job && entries[next].next && entries[entries[next].next].job)
-        task_prefetch_outcome(&entries[entries[next].next].job->task);
-    if (future->remembered || job->results.size > sizeof future->results || job->results.references_end ||
-        job->chunk)
-        return;
+    /* Futures are mostly read in the order that they were made, and a worker has a later one's lines. */
+    const struct roster_entry *entries = context->roster.entries, *later = &entries[future->entry];
+    for (int i = 0; i < 2 && later->next; i++) later = &entries[later->next];
+    if (later->job) task_prefetch_outcome(&later->job->task);
+    if (job->results.size > sizeof future->results || job->results.references_end || job->chunk) return false;
     memcpy(future->results, job->results.data, sizeof future->results);
+    if (future->remembered || job_pool(job)->owner != context->id || job_has_own_name(job)) return true;
     future->pool_id = job_pool(job)->id;
     future->settled_at = peek(&job->task.moment);
-    if (job_pool(job)->owner == context->id) luapool_future_release(future_empty(future));
+    luapool_future_release(future_empty(future));
+    return true;
 }
 
 static int l_restore_job(lua_State *L) {
@@ -135,7 +139,13 @@ static int l_restore_job(lua_State *L) {
 luapool_future *check_future(lua_State *L, int index) {
     struct future_handle *future = (struct future_handle *)handle_test(L, KIND_FUTURE, index);
     luapool_future *job = future ? future_job(future) : NULL;
-    if (likely(job)) return job;
+    if (likely(job)) { /* a finalizer may have brought it back, and the weak table does not know */
+        struct roster *roster = &future->handle.context->roster;
+        push_registered(L, roster->futures);
+        lua_pushvalue(L, index);
+        lua_rawseti(L, -2, future->entry);
+        return lua_pop(L, 1), job;
+    }
     if (!future || future->entry || !future->pool_id) handle_refuse(L, KIND_FUTURE, index);
     lua_pushcfunction(L, l_restore_job);
     lua_pushvalue(L, index);

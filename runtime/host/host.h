@@ -124,6 +124,10 @@ void job_set_call(lua_State *L, struct site *site, luapool_future *job, int firs
 bool is_callable(lua_State *L, int index);
 /* For a job that has only its first reference. If it is detached, LUAPOOL_OK gives that to the pool. */
 luapool_status job_submit(luapool_future *job, const struct wait *wait);
+/* For a job with no chunk: whether its options named it. */
+static inline bool job_has_own_name(const luapool_future *job) {
+    return job->name == (const char *)(job + 1) + (job->task.schedule ? sizeof(struct schedule) : 0);
+}
 /* A future that is done, with these results, which hold no reference. NULL if out of memory. */
 luapool_future *job_new_done(luapool_pool *pool, const uint8_t *results, size_t size);
 /* Settles as cancelled a job that was never accepted. */
@@ -153,6 +157,8 @@ int64_t pool_stop(luapool_pool *pool, luapool_future **unstarted);
 /* notices.c: what nobody is there to be told */
 /* At its end, and also as soon as it settles if it is periodic. */
 void notice_failure(luapool_future *job, bool at_end);
+/* The caller is about to drop its reference. */
+void notice_if_last_holder(luapool_future *job);
 /* Does shutdown_now, and says how many tasks that cancelled. */
 void notice_stop(luapool_pool *pool, const char *why);
 void notice_drops(luapool_pool *pool);

@@ -74,6 +74,11 @@ void notice_failure(luapool_future *job, bool at_end) {
     if (at_end && is_unread_failure(job)) unread_failures += future_mark_read(job);
 }
 
+void notice_if_last_holder(luapool_future *job) {
+    bool is_last = atomic_load(&job->task.word) < 2 * TASK_REFERENCE;
+    if (is_last && is_unread_failure(job) && !pool_forked(job->task.pool)) say_failure(job);
+}
+
 /* ---- Work in progress ---- */
 
 struct names {

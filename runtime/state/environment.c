@@ -135,6 +135,8 @@ static void capture(lua_State *L, struct site *site) {
     for (lua_pushnil(L); lua_next(L, table); lua_settop(L, table + 1))
         if (lua_type(L, -2) == LUA_TSTRING && lua_isfunction(L, -1)) capture_loader(L, site, *owner);
     remember(L, site, *owner);
+    counted_release(*owner);
+    *owner = NULL;
     lua_settop(L, top);
 }
 

@@ -176,6 +176,7 @@ static bool push_more(lua_State *L, const struct state *state, struct run *run) 
 static int l_run(lua_State *L) {
     struct state *state = state_of(L);
     struct run *run = state->run;
+    size_t used = state->heap.used;
     push_call(L, state, run);
     bool inert =
         (!run->more || push_more(L, state, run)) && run->inert_function && state->operators_are_plain;
@@ -186,7 +187,7 @@ static int l_run(lua_State *L) {
     run->started = true;
     lua_call(L, lua_gettop(L) - 2, LUA_MULTRET);
     state->heap.limit = SIZE_MAX;
-    state->ran_inert = inert;
+    state->ran_inert = inert && state->heap.used == used; /* or else the collector may have run a finalizer */
     if (!run->results) return 0;
     struct encoding encoding = {.first = 2, .count = lua_gettop(L) - 1, .noun = "result", .number = 1};
     if (encoding.count > LUA_MINSTACK / 2) luaL_checkstack(L, 4, "too many results");

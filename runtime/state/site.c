@@ -11,6 +11,7 @@ static int l_close(lua_State *L) {
     counted_release(site->environment);
     site->environment = NULL;
     site->closed = true;
+    if (site->pins) release_owners(L, site->pins);
     snapshot_free(&site->snapshots[0]);
     snapshot_free(&site->snapshots[1]);
     return 0;

@@ -58,12 +58,22 @@ void set_finalizer(lua_State *L, lua_CFunction finalizer) {
     lua_setmetatable(L, -2);
 }
 
-static int l_release_owner(lua_State *L) {
-    struct owner *owner = lua_touserdata(L, 1);
+static void release_owner(struct owner *owner) {
     if (owner->mirror && *owner->mirror == owner->object) *owner->mirror = NULL;
     counted_release(owner->object);
     owner->object = NULL;
-    return 0;
+}
+
+static int l_release_owner(lua_State *L) { return release_owner(lua_touserdata(L, 1)), 0; }
+
+void release_owners(lua_State *L, int reference) {
+    push_registered(L, reference);
+    for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) release_owner(lua_touserdata(L, -1));
+    lua_pop(L, 1);
+}
+
+static int l_close(lua_State *L) {
+    return release_owners(L, ((struct transfer *)lua_touserdata(L, 1))->codes), 0;
 }
 
 void **push_owner(lua_State *L) {
@@ -95,6 +105,7 @@ struct transfer *transfer_of(lua_State *L) {
                                       .loaders = register_table(L, NULL),
                                       .proxies = register_table(L, "k"),
                                       .types = register_table(L, "k")};
+        set_finalizer(L, l_close);
         lua_pushglobaltable(L);
         transfer->globals = lua_topointer(L, -1);
         luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);

@@ -171,6 +171,9 @@ void set_finalizer(lua_State *L, lua_CFunction finalizer);
 /* Pushes a userdata that will release the counted object put in it. No task can observe that finalizer. */
 void **push_owner(lua_State *L);
 
+/* For a registered table of owners, as the state closes: Lua finalizes none that was made meanwhile. */
+void release_owners(lua_State *L, int reference);
+
 struct owner {
     void *object;
     void **mirror; /* optional: cleared with `object`, if it still holds that */

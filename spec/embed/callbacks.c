@@ -225,7 +225,7 @@ TEST("refuses or runs an on_poll callback that races with the pool's last releas
         while (accepted < 2000 && luapool_future_on_poll(future, count_call, &calls) == LUAPOOL_OK)
             accepted++;
         EQUAL(pthread_join(releaser, NULL), 0);
-        EVENTUALLY(calls == accepted);
+        EVENTUALLY(atomic_load(&calls) == accepted);
         EQUAL(outcome_of(future), LUAPOOL_DONE);
     }
 }
