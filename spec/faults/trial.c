@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "luapool.h"
+#include "os/os.h"
 
 enum { LEAK_PATIENCE = 3 }; /* seconds for threads that nobody joins to free what they hold */
 
@@ -104,6 +105,9 @@ void trial_run(struct trial *trial) {
     call_steps(L, trial, false);
     lua_close(L);
     trial->lost_finalizer = lost_finalizer && trial->first > 0;
-    if (trial->lost_finalizer) _exit(0); /* past LeakSanitizer too */
+    /* Under AddressSanitizer each block of a worker's is from malloc, as is the room for that warning. */
+    bool cannot_tell = OS_ADDRESS_SANITIZER && trial->resource == RESOURCE_MALLOC &&
+                       trial->span == SPAN_ONWARDS && trial->first > 0;
+    if (trial->lost_finalizer || cannot_tell) _exit(0); /* past LeakSanitizer too */
     check_for_leaks(blocks, descriptor);
 }
