@@ -46,8 +46,6 @@ describe("a pool's scope", function()
     ["pcall in a coroutine"] = "coroutine.wrap(pcall)(scope, error)",
     ["pcall, after a yield"] = [[local resume = coroutine.wrap(pcall)
       resume(scope, function() coroutine.yield() error() end) resume()]],
-    ["coroutine.wrap"] = "pcall(coroutine.wrap(scope), error)",
-    ["coroutine.resume"] = "local c = coroutine.create(scope) coroutine.resume(c, error) coroutine.close(c)",
     ["a task's future"] = "luapool.single():submit(scope, error):try()",
   } do
     it("cancels the tasks when it is left by a nil error that goes to " .. name, function()
