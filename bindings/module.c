@@ -164,8 +164,11 @@ struct context *context_open(lua_State *L) {
     if (context) return context;
     /* In a worker the module loads as any other does, so that its metatables join the baseline. */
     struct transfer *transfer = transfer_of(L);
-    if (transfer->require) transfer->require(L, "luapool");
-    if (transfer->require) lua_pop(L, 1);
+    if (transfer->require) {
+        lua_pushliteral(L, "luapool");
+        transfer->require(L);
+        lua_pop(L, 2);
+    }
     context = find_context(L);
     return context ? context : build_context(L);
 }

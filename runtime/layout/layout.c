@@ -206,16 +206,46 @@ static bool same_value(uint8_t tag, union raw_payload payload, uint8_t old_tag,
     return tag == old_tag && payload.integer == old_payload.integer;
 }
 
+/* The first node from `i` on whose bytes differ, or their number. */
+static inline size_t next_changed_node(const struct snapshot *snapshot, size_t i) {
+    enum { STRIDE = 8 };
+    const struct raw_node *now = snapshot->table->nodes, *then = (const void *)snapshot->bytes;
+    for (size_t count = layout_node_count(snapshot->table); i < count;) {
+        if (i % STRIDE == 0 && count > STRIDE && memcmp(now + i, then + i, STRIDE * sizeof *now) == 0)
+            i += STRIDE;
+        else if (memcmp(now + i, then + i, sizeof *now) == 0)
+            i++;
+        else
+            break;
+    }
+    return i;
+}
+
+bool snapshot_restore(const struct snapshot *snapshot) {
+    if (!snapshot_same_header(snapshot)) return false;
+    struct raw_table *table = (struct raw_table *)snapshot->table;
+    table->flags &= RAW_LIMIT_IS_HINT;
+    for (size_t i = 0; (i = next_changed_node(snapshot, i)) < layout_node_count(table); i++) {
+        struct raw_node *node = &table->nodes[i];
+        const struct raw_node *old = (const struct raw_node *)(const void *)snapshot->bytes + i;
+        if (node->next != old->next || !same_value(node->key_tag, node->key, old->key_tag, old->key))
+            return false;
+        *node = *old;
+    }
+    if (snapshot->array_bytes)
+        memcpy(table->array, snapshot->bytes + snapshot->node_bytes, snapshot->array_bytes);
+    return true;
+}
+
 int snapshot_changed_keys(const struct snapshot *snapshot, luapool_value *keys, int capacity) {
     const struct raw_table *raw = snapshot->table;
     if (!snapshot->bytes || layout_node_count(raw) * sizeof(struct raw_node) != snapshot->node_bytes ||
         layout_array_size(raw) * sizeof(struct raw_value) != snapshot->array_bytes)
         return -1;
     int count = 0;
-    const struct raw_node *old = (const void *)snapshot->bytes;
-    for (const struct raw_node *node = raw->nodes, *end = node + layout_node_count(raw); node < end;
-         node++, old++) {
-        if (memcmp(node, old, sizeof *node) == 0) continue;
+    for (size_t i = 0; (i = next_changed_node(snapshot, i)) < layout_node_count(raw); i++) {
+        const struct raw_node *node = &raw->nodes[i],
+                              *old = (const struct raw_node *)(const void *)snapshot->bytes + i;
         bool same_key = same_value(node->key_tag, node->key, old->key_tag, old->key);
         if (same_key && same_value(node->tag, node->payload, old->tag, old->payload)) continue;
         if (count + 2 > capacity) return -1;
@@ -224,7 +254,7 @@ int snapshot_changed_keys(const struct snapshot *snapshot, luapool_value *keys, 
         if ((node->tag & RAW_TYPE_BITS) && !(had && same_key))
             keys[count++] = layout_value(node->key_tag, node->key);
     }
-    const struct raw_value *elements = (const void *)old;
+    const struct raw_value *elements = (const void *)(snapshot->bytes + snapshot->node_bytes);
     for (size_t i = 0; i < snapshot->array_bytes / sizeof *elements; i++) {
         if (same_value(raw->array[i].tag, raw->array[i].payload, elements[i].tag, elements[i].payload))
             continue;

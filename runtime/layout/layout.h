@@ -22,6 +22,8 @@ enum raw_tag {
     RAW_TYPE_BITS = 0x0F, /* zero for every kind of nil */
 };
 
+enum { RAW_LIMIT_IS_HINT = 0x80 }; /* a table's other flags cache the absence of metamethods */
+
 struct raw_string {
     void *next;
     uint8_t tag, marked, extra, length;
@@ -61,7 +63,7 @@ struct raw_table {
 struct raw_upvalue {
     void *next;
     uint8_t tag, marked;
-    const struct raw_value *cell;
+    struct raw_value *cell;
     struct raw_value closed;
 };
 
@@ -98,7 +100,7 @@ static inline size_t layout_node_count(const struct raw_table *table) {
 
 static inline size_t layout_array_size(const struct raw_table *table) {
     /* With this flag, `limit` is a hint for #t and the real size is the next power of two. */
-    if (!(table->flags & 0x80) || table->limit <= 1) return table->limit;
+    if (!(table->flags & RAW_LIMIT_IS_HINT) || table->limit <= 1) return table->limit;
     return (size_t)1 << (32 - __builtin_clz(table->limit - 1));
 }
 
@@ -165,7 +167,8 @@ void snapshot_free(struct snapshot *snapshot);
 /* The header's word that holds the table's tag and both of its sizes, less the bits that change by
  * themselves: the collector's colour and the cache of absent metamethods. */
 static inline uint64_t layout_sizes(const struct raw_table *table) {
-    static const struct raw_table lasting = {.tag = 0xFF, .flags = 0x80, .log_nodes = 0xFF, .limit = ~0U};
+    static const struct raw_table lasting = {
+        .tag = 0xFF, .flags = RAW_LIMIT_IS_HINT, .log_nodes = 0xFF, .limit = ~0U};
     uint64_t word, mask;
     memcpy(&word, (const char *)table + offsetof(struct raw_table, tag), sizeof word);
     memcpy(&mask, (const char *)&lasting + offsetof(struct raw_table, tag), sizeof mask);
@@ -186,6 +189,10 @@ static inline bool snapshot_same_metatable(const struct snapshot *snapshot) {
  * A false alarm is possible: the collector, rehashing and # also change them. */
 size_t snapshots_first_changed(const struct snapshot *snapshots, size_t count);
 
+/* Puts the old bytes back, if nothing but values was overwritten: no key came, moved or died. The caller
+ * keeps the snapshot's values alive, which is what makes the collector's barrier needless. */
+bool snapshot_restore(const struct snapshot *snapshot);
+
 /* Lists every key whose value may have changed, some perhaps twice. Returns their number, or -1 if it
  * cannot tell or there are more than `capacity`. Strings point into the table's own keys. */
 int snapshot_changed_keys(const struct snapshot *snapshot, luapool_value *keys, int capacity);
@@ -205,6 +212,15 @@ static inline bool layout_cell_matches(const struct raw_upvalue *upvalue, const 
 
 static inline void layout_cell_copy(const struct raw_upvalue *upvalue, struct raw_value *copy) {
     if (layout_known) *copy = *upvalue->cell;
+}
+
+/* As snapshot_restore. */
+static inline bool layout_cell_restore(const struct raw_upvalue *upvalue, const struct raw_value *copy) {
+    if (layout_known) {
+        upvalue->cell->payload = copy->payload;
+        upvalue->cell->tag = copy->tag;
+    }
+    return layout_known;
 }
 
 /* Whether the variable still lives on a stack. */

@@ -2,28 +2,6 @@
 #include "state/unit.h"
 #include "transfer/names.h"
 
-/* Whether the task has changed where modules come from, other than by requiring some. */
-static bool task_changed_package(lua_State *L, struct state *state, bool ignore_loaded) {
-    struct watch *watch = &state->watch;
-    int top = lua_gettop(L), changes = top + 1, known = top + 2;
-    for (int i = 0; i < PACKAGE_LOADED; i++)
-        if (watch_list_table(L, watch, state->package_positions[i], 0) > 0) return true;
-    if (ignore_loaded || watch_list_table(L, watch, state->package_positions[PACKAGE_LOADED], 0) == 0)
-        return false;
-    lua_newtable(L);
-    push_registered(L, state->known_loaded);
-    watch_list_table(L, watch, state->package_positions[PACKAGE_LOADED], changes);
-    bool changed = false;
-    for (lua_Integer i = 0, length = changes_length(L, changes); i < length && !changed;
-         i += CHANGE_SLOTS, lua_pop(L, 2)) {
-        lua_rawgeti(L, changes, i + CHANGE_KEY);
-        lua_rawget(L, known);
-        changed = lua_rawgeti(L, changes, i + CHANGE_NEW) == LUA_TNIL || !lua_rawequal(L, -1, -2);
-    }
-    lua_settop(L, top);
-    return changed;
-}
-
 void loader_anchor(lua_State *L, const struct state *state, const char *name, int module) {
     push_registered(L, state->anchors);
     if (raw_field(L, -1, name) == LUA_TNIL) {
@@ -38,6 +16,15 @@ static bool is_anchored(lua_State *L, const struct state *state, int name) {
     push_registered(L, state->anchors);
     bool anchored = raw_lookup(L, -1, name) != LUA_TNIL;
     return lua_pop(L, 2), anchored;
+}
+
+/* Whether the task has changed where that module comes from, other than by requiring some. */
+static bool task_changed_package(lua_State *L, struct state *state, int name) {
+    for (int i = 0; i < PACKAGE_LOADED; i++)
+        if (watch_table_differs(L, &state->watch, state->package_positions[i], 0)) return true;
+    return watch_table_differs(L, &state->watch, state->package_positions[PACKAGE_LOADED],
+                               state->known_loaded) &&
+           !is_anchored(L, state, name);
 }
 
 static int l_load_plainly(lua_State *L) {
@@ -73,8 +60,8 @@ static int l_require(lua_State *L) {
     enum { NAME = 1, LOADED, MODULE, UNITS, UNIT };
     lua_settop(L, NAME);
     push_registered(L, state->site->transfer->loaded);
-    lua_getfield(L, LOADED, name);
-    bool loaded = lua_toboolean(L, MODULE);
+    lua_pushvalue(L, NAME);
+    bool loaded = lua_gettable(L, LOADED) != LUA_TNIL && lua_toboolean(L, MODULE);
     if (loaded && !state->loading) return 1;
     push_registered(L, state->units);
     bool recorded = raw_lookup(L, UNITS, NAME) == LUA_TTABLE && rolls_back(state);
@@ -88,12 +75,11 @@ static int l_require(lua_State *L) {
     if (!plainly && !state->loading && !(state->pristine && !dropped) &&
         (recorded || strcmp(name, "luapool") != 0)) {
         state->fragile = true;
-        plainly = dropped || task_changed_package(L, state, is_anchored(L, state, NAME));
+        plainly = dropped || task_changed_package(L, state, NAME);
         state->fragile = false;
     }
     if (plainly) return require_plainly(L, state);
-    if (recorded && !dropped && unit_require(L, state, UNIT)) {
-        lua_getfield(L, LOADED, name);
+    if (recorded && !dropped && unit_push_module(L, state, UNIT, LOADED, NAME)) {
         lua_rawgeti(L, UNIT, LOADER_DATA);
         return 2;
     }
@@ -108,19 +94,20 @@ static int l_require(lua_State *L) {
     if (status != LUA_OK) return lua_error(L);
     lua_pushvalue(L, -1);
     lua_rawseti(L, UNIT, LOADER_DATA);
+    unit_note_if_lone(L, state, UNIT, NAME);
     return unit_require(L, state, UNIT) ? 2 : require_plainly(L, state);
 }
 
-static void require_for_transfer(lua_State *L, const char *name) {
+static void require_for_transfer(lua_State *L) {
     lua_pushcfunction(L, l_require);
-    lua_pushstring(L, name);
+    lua_pushvalue(L, -2);
     lua_call(L, 1, 1);
     struct state *state = state_of(L);
     if (!state->noting_modules || state->loading || state->plain_loading) return;
-    lua_pushstring(L, name);
-    list_push(L, state->function_modules);
-    lua_pushvalue(L, -1);
-    list_push(L, state->function_modules);
+    for (int i = 0; i < 2; i++) {
+        lua_pushvalue(L, i - 2);
+        list_push(L, state->function_modules);
+    }
 }
 
 bool loader_require_again(lua_State *L, struct state *state) {
@@ -128,7 +115,7 @@ bool loader_require_again(lua_State *L, struct state *state) {
     bool same = true;
     push_registered(L, state->function_modules);
     for (lua_Integer i = 1; same && lua_rawgeti(L, list, i) != LUA_TNIL; i += 2, lua_settop(L, list)) {
-        require_for_transfer(L, lua_tostring(L, -1));
+        require_for_transfer(L);
         same = lua_rawgeti(L, list, i + 1) && lua_rawequal(L, -1, -2);
     }
     lua_settop(L, list - 1);

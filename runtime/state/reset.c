@@ -90,11 +90,15 @@ void state_clear_locals(lua_State *L, const struct state *state) {
     site->has_locals = site->has_inherited = false;
 }
 
+static void forget_replays(struct state *state) {
+    state->epochs[0]++;
+    state->replayed = false;
+}
+
 static void roll_back(lua_State *L, struct state *state) {
     state_clear_locals(L, state);
     if (state->config->reset != LUAPOOL_RESET_ROLLBACK) return;
-    state->epochs[0]++;
-    state->replayed = false;
+    forget_replays(state);
     if (state->settings_touched) settings_restore(L, state);
     state->fragile = true; /* so that a finalizer that runs meanwhile adds nothing to the baseline */
     size_t changes = watch_settle(L, &state->watch, SETTLE_RESTORE, 0);
@@ -188,14 +192,18 @@ bool state_reset_is_urgent(struct state *state) {
     return state->has_reset_hooks || is_spent(state) || (rolls_back && state_made_finalizable(state));
 }
 
-static bool has_nothing_to_reset(struct state *state) {
+/* False if it takes more than watch_is_clean can do. */
+static bool reset_quickly(struct state *state) {
     if (unlikely(!state->surveyed && state->site->transfer->loaded_fingerprint) &&
         state->config->reset == LUAPOOL_RESET_ROLLBACK)
         return false;
     if (state_reset_is_urgent(state) || state->site->has_locals || is_crowded(state)) return false;
-    return state->config->reset == LUAPOOL_RESET_NONE ||
-           (!state->settings_touched && !state->replayed &&
-            (state->ran_inert || watch_is_clean(&state->watch)));
+    if (state->config->reset == LUAPOOL_RESET_NONE) return true;
+    if (state->settings_touched ||
+        !(state->ran_inert || watch_is_clean(&state->watch, !state->adapters_armed)))
+        return false;
+    forget_replays(state);
+    return true;
 }
 
 static void warn_if_slow(struct state *state, const struct runner *runner, int64_t ticks) {
@@ -215,8 +223,7 @@ bool state_reset(struct state *state, struct runner *runner) {
     if (!state->needs_reset) return true;
     bool large = state->watch.bytes >= LARGE_BASELINE;
     int64_t start = large || state->tasks_run % TIMED_EVERY == 1 ? os_ticks() : 0;
-    if (unlikely(!has_nothing_to_reset(state)) && !state->doomed && !state->fragile)
-        protect(state, runner, l_reset);
+    if (unlikely(!reset_quickly(state)) && !state->doomed && !state->fragile) protect(state, runner, l_reset);
     state->needs_reset = false;
     if (unlikely(start)) runner->reset_ticks = os_ticks() - start + 1;
     if (unlikely(large)) warn_if_slow(state, runner, runner->reset_ticks);

@@ -103,6 +103,30 @@ bool unit_require(lua_State *L, struct state *state, int unit) {
     return fits;
 }
 
+void unit_note_if_lone(lua_State *L, const struct state *state, int unit, int name) {
+    int step = lua_gettop(L) + 1;
+    if (lua_rawgeti(L, unit, FIRST_STEP) == LUA_TTABLE && changes_length(L, step) == CHANGE_SLOTS &&
+        lua_rawlen(L, unit) == FIRST_STEP) {
+        for (int part = 1; part <= CHANGE_SLOTS; part++) lua_rawgeti(L, step, part);
+        if (lua_topointer(L, step + CHANGE_TARGET) == state->site->transfer->loaded_table &&
+            lua_rawequal(L, step + CHANGE_KEY, name))
+            lua_rawseti(L, unit, LONE_MODULE);
+    }
+    lua_settop(L, step - 1);
+}
+
+bool unit_push_module(lua_State *L, struct state *state, int unit, int loaded, int name) {
+    if (lua_rawgeti(L, unit, LONE_MODULE) == LUA_TNIL || state->loading) {
+        lua_pop(L, 1);
+        return unit_require(L, state, unit) && (raw_lookup(L, loaded, name), true);
+    }
+    lua_pushvalue(L, name);
+    lua_pushvalue(L, -2);
+    lua_rawset(L, loaded);
+    unit_mark_replayed(L, state, unit, true);
+    return state->replayed = true;
+}
+
 void loader_replay(lua_State *L, struct state *state) {
     if (lua_istable(L, -1) && !state->fragile) unit_require(L, state, lua_gettop(L));
     lua_pop(L, 1);

@@ -12,7 +12,7 @@
 
 #include "state/state.h"
 
-enum { NEEDS = -2, LOADER_DATA = -1, FIRST_STEP = 3 };
+enum { LONE_MODULE = -3, NEEDS = -2, LOADER_DATA = -1, FIRST_STEP = 3 };
 enum unit_kind { UNIT_MODULE, UNIT_VALUE, UNIT_INIT };
 
 static inline bool rolls_back(const struct state *state) {
@@ -31,6 +31,12 @@ void unit_mark_replayed(lua_State *L, const struct state *state, int unit, bool 
 void unit_checkpoint(lua_State *L, struct state *state, int unit);
 /* Gives the task, or the load under way, the unit's effects. False if they do not fit. */
 bool unit_require(lua_State *L, struct state *state, int unit);
+
+/* Most modules' loads do nothing but enter them in package.loaded. Such a unit is lone, and keeps its module.
+ */
+void unit_note_if_lone(lua_State *L, const struct state *state, int unit, int name);
+/* unit_require for a module that package.loaded lacks, which it then pushes. */
+bool unit_push_module(lua_State *L, struct state *state, int unit, int loaded, int name);
 
 /* baseline.c */
 

@@ -150,9 +150,9 @@ static void walk_upvalue(struct walker *walker, int closure, int upvalue) {
         push_registered(L, watch->cell_shadows);
         lua_getupvalue(L, closure, upvalue);
         lua_rawseti(L, -2, 2 * count + 2);
+        layout_cell_copy(cell.upvalue, &cell.copy); /* before a finalizer can run */
         watch_push_holder(L, watch, closure, upvalue);
         lua_rawseti(L, -2, 2 * count + 1);
-        layout_cell_copy(cell.upvalue, &cell.copy);
         if (!message_append(&watch->cells, &cell, sizeof cell)) raise_no_memory(L);
         watch->bytes += sizeof cell;
     }

@@ -9,15 +9,18 @@ struct settler {
     lua_State *L;
     struct watch *watch;
     enum settlement settlement;
-    int changes;
+    int changes, expected;
     size_t count;
 };
 
-bool watch_is_clean(const struct watch *watch) {
-    if (snapshots_first_changed(watch_tables(watch), watch_table_count(watch)) < watch_table_count(watch))
-        return false;
+bool watch_is_clean(const struct watch *watch, bool may_repair) {
+    const struct snapshot *tables = watch_tables(watch);
+    for (size_t i = 0, count = watch_table_count(watch);
+         (i += snapshots_first_changed(tables + i, count - i)) < count; i++)
+        if (!may_repair || !snapshot_restore(&tables[i])) return false;
     watch_each(const struct watched_cell, cell, watch->cells) {
-        if (!cell->exempt && !layout_cell_matches(cell->upvalue, &cell->copy)) return false;
+        if (cell->exempt || likely(layout_cell_matches(cell->upvalue, &cell->copy))) continue;
+        if (!may_repair || !layout_cell_restore(cell->upvalue, &cell->copy)) return false;
     }
     return !watch->bearers_touched;
 }
@@ -105,12 +108,20 @@ bool watch_apply_if_unchanged(lua_State *L, struct watch *watch, int changes) {
     return false;
 }
 
+static bool is_expected(const struct settler *settler, int key, int value) {
+    lua_State *L = settler->L;
+    if (!settler->expected) return false;
+    push_registered(L, settler->expected);
+    bool expected = raw_lookup(L, -1, key) != LUA_TNIL && lua_rawequal(L, -1, value);
+    return lua_pop(L, 2), expected;
+}
+
 /* The old and the new value are on top, and are popped. The old one lives at shadow[shadow_key]. */
 static void settle_place(struct settler *settler, int target, int key, int shadow, int shadow_key) {
     lua_State *L = settler->L;
     int old = lua_gettop(L) - 1, new = old + 1;
     if (!identical(L, old, new)) {
-        settler->count++;
+        settler->count += !is_expected(settler, key, new);
         if (settler->changes) {
             lua_Integer length = changes_length(L, settler->changes);
             const int parts[] = {target, key, old, new};
@@ -124,7 +135,7 @@ static void settle_place(struct settler *settler, int target, int key, int shado
         if (settler->settlement == SETTLE_ACCEPT) raw_store(L, shadow, shadow_key);
         lua_settop(L, old);
         if (settler->settlement == SETTLE_RESTORE) write_place(L, settler->watch, target, key);
-    } else if (settler->settlement != SETTLE_LIST && lua_topointer(L, old) != lua_topointer(L, new)) {
+    } else if (settler->settlement != SETTLE_COUNT && lua_topointer(L, old) != lua_topointer(L, new)) {
         raw_store(L, shadow, shadow_key); /* an equal long string: the snapshot will have its address */
     }
     lua_settop(L, old - 1);
@@ -154,12 +165,16 @@ static void settle_key(struct settler *settler, int table, int key) {
 /* False if the bytes cannot tell which keys to look at. */
 static bool settle_few_keys(struct settler *settler, const struct snapshot *entry, int table) {
     lua_State *L = settler->L;
-    luapool_value keys[FEW_KEYS];
+    luapool_value keys[FEW_KEYS], again[FEW_KEYS];
     int count = snapshot_changed_keys(entry, keys, FEW_KEYS), first = lua_gettop(L) + 1;
     for (int i = 0; i < count; i++) push_value(L, &keys[i]);
-    for (int i = 0; i < count; i++) settle_key(settler, table, first + i);
+    /* Pushing a string may run a finalizer. What that writes must not get into the snapshot unsettled. */
+    bool known = count >= 0 && snapshot_changed_keys(entry, again, FEW_KEYS) == count;
+    for (int i = 0; known && i < count; i++)
+        known = keys[i].type == again[i].type && keys[i].as.integer == again[i].as.integer;
+    for (int i = 0; known && i < count; i++) settle_key(settler, table, first + i);
     lua_settop(L, first - 1);
-    return count >= 0;
+    return known;
 }
 
 /* Neither loop adds a key to the table that it traverses. */
@@ -193,7 +208,7 @@ static void settle_table(struct settler *settler, struct snapshot *entry) {
         watch->bloated |= layout_known ? layout_capacity(entry->table) > 4 * entry->capacity + SLACK_SLOTS
                                        : settler->count - earlier > BLOATING_CHANGES;
     }
-    if (settler->settlement != SETTLE_LIST) snapshot_take(entry, entry->table);
+    if (settler->settlement != SETTLE_COUNT) snapshot_take(entry, entry->table);
     lua_settop(L, shadows - 1);
 }
 
@@ -204,13 +219,13 @@ size_t watch_position(lua_State *L, const struct watch *watch, int index) {
     return lua_pop(L, 2), (size_t)position;
 }
 
-size_t watch_list_table(lua_State *L, struct watch *watch, size_t position, int changes) {
-    struct settler settler = {L, watch, SETTLE_LIST, changes, 0};
+bool watch_table_differs(lua_State *L, struct watch *watch, size_t position, int expected) {
     struct snapshot *entry = position ? &watch_tables(watch)[position - 1] : NULL;
-    if (!entry || snapshots_first_changed(entry, 1) == 1) return 0;
+    if (!entry || snapshots_first_changed(entry, 1) == 1) return false;
     luaL_checkstack(L, FEW_KEYS + LUA_MINSTACK, NULL);
+    struct settler settler = {L, watch, SETTLE_COUNT, .expected = expected};
     settle_table(&settler, entry);
-    return settler.count;
+    return settler.count > 0;
 }
 
 /* ---- Everything ---- */
@@ -225,7 +240,7 @@ static void settle_pair(struct settler *settler, int reference, lua_Integer inde
 }
 
 size_t watch_settle(lua_State *L, struct watch *watch, enum settlement settlement, int changes) {
-    struct settler settler = {L, watch, settlement, changes, 0};
+    struct settler settler = {L, watch, settlement, .changes = changes};
     luaL_checkstack(L, FEW_KEYS + LUA_MINSTACK, NULL);
     struct snapshot *tables = watch_tables(watch);
     for (size_t i = 0, count = watch_table_count(watch);

@@ -1,6 +1,6 @@
 /* The baseline: a shadow of every table and upvalue that a task can reach, and the means to find and undo
- * what differs from it. Bytes are compared to find a change; repairs use only the public API.
- * All but watch_is_clean and watch_free may raise. */
+ * what differs from it. Bytes are compared to find a change. An overwritten value is copied back, and
+ * every other repair uses the public API. All but watch_is_clean and watch_free may raise. */
 #ifndef LUAPOOL_WATCH_H
 #define LUAPOOL_WATCH_H
 
@@ -60,11 +60,12 @@ void watch_push_holder(lua_State *L, const struct watch *watch, int index, int u
 
 /* watch.c */
 
-/* Under no protection. False may be a false alarm. */
-bool watch_is_clean(const struct watch *watch);
+/* Under no protection. False may be a false alarm. If it `may_repair`, a value that was overwritten in its
+ * place is put back and does not count. */
+bool watch_is_clean(const struct watch *watch, bool may_repair);
 
 enum settlement {
-    SETTLE_LIST,    /* change nothing */
+    SETTLE_COUNT,   /* change nothing */
     SETTLE_RESTORE, /* put the baseline back */
     SETTLE_ACCEPT,  /* make the present the baseline */
 };
@@ -76,8 +77,9 @@ enum { CHANGE_TARGET = 1, CHANGE_KEY, CHANGE_OLD, CHANGE_NEW, CHANGE_SLOTS = CHA
 size_t watch_settle(lua_State *L, struct watch *watch, enum settlement settlement, int changes);
 /* Of the table at `index` among those that are watched, from 1; or 0. */
 size_t watch_position(lua_State *L, const struct watch *watch, int index);
-/* SETTLE_LIST for the one table at that position. */
-size_t watch_list_table(lua_State *L, struct watch *watch, size_t position, int changes);
+/* Whether the table at that position differs from the baseline. A field that now holds what it holds in the
+ * table at registry slot `expected`, unless that is 0, does not count. */
+bool watch_table_differs(lua_State *L, struct watch *watch, size_t position, int expected);
 /* Writes the CHANGE_NEW values of a list in order, or the CHANGE_OLD ones in reverse. */
 void watch_apply(lua_State *L, struct watch *watch, int changes, int which);
 /* Writes the new values, unless some place holds neither its old one nor the very object that is new. */

@@ -223,9 +223,11 @@ static void read_parts(struct decoder *decoder) {
     for (lua_pushnil(L); lua_next(L, metatables);) transfer_set_metatable(L, decoder->transfer, top + 1);
 }
 
-static void prepare_for_globals(struct decoder *decoder) {
+static void prepare_for_globals(struct decoder *decoder, int count) {
     lua_State *L = decoder->L;
-    int carried = table_in(decoder, SLOT_CARRIED);
+    int carried = decoder->base + SLOT_CARRIED;
+    lua_createtable(L, 0, count);
+    lua_replace(L, carried);
     decoder->private_env = !decoder->decoding->known_globals;
     if (!decoder->private_env) {
         lua_copy(L, carried, decoder->decoding->carried);
@@ -249,7 +251,7 @@ static void read_graph(struct decoder *decoder, int count) {
     decoder->key_count = 0;
     decoder->announced = 0;
     lua_settop(L, base + scratch);
-    if (header.carries_globals) prepare_for_globals(decoder);
+    if (header.globals) prepare_for_globals(decoder, header.globals);
     for (int i = 1; i <= count; i++) {
         read_value(decoder);
         lua_replace(L, base - count + i);

@@ -98,16 +98,25 @@ static void write_code(struct encoder *encoder, enum tag tag, struct code *code,
     if (index == encoder->encoding->first) encoder->encoding->code = code;
 }
 
-static int64_t write_function(struct encoder *encoder, int index) {
+/* Only if it needs no body: it has a name, or captures nothing. */
+static bool write_function_in_place(struct encoder *encoder, int index) {
     lua_State *L = encoder->L;
+    struct code *code = lua_iscfunction(L, index) ? NULL : code_of(L, encoder->transfer, index);
+    if (!code || !code->in_script) {
+        luaL_checkstack(L, LUA_MINSTACK, NULL);
+        if (push_name(encoder, index)) return write_name(encoder, TAG_NAMED), true;
+        if (!code) return false;
+        code = code_of(L, encoder->transfer, index); /* anew: the collector may have run */
+    }
+    return is_bare(encoder, code, index) && (write_code(encoder, TAG_BARE, code, index), true);
+}
+
+static int64_t write_function(struct encoder *encoder, int index) {
     int64_t in_place = number_in_place(encoder);
-    bool may_have_name = lua_iscfunction(L, index) || !code_of(L, encoder->transfer, index)->in_script;
-    if (may_have_name && push_name(encoder, index)) return write_name(encoder, TAG_NAMED), in_place;
-    if (lua_iscfunction(L, index)) return 0;
-    struct code *code = code_of(L, encoder->transfer, index);
-    bool bare = is_bare(encoder, code, index);
-    write_code(encoder, bare ? TAG_BARE : TAG_CLOSURE, code, index);
-    return bare ? in_place : announce(encoder, index);
+    if (write_function_in_place(encoder, index)) return in_place;
+    if (lua_iscfunction(encoder->L, index)) return 0;
+    write_code(encoder, TAG_CLOSURE, code_of(encoder->L, encoder->transfer, index), index);
+    return announce(encoder, index);
 }
 
 static int64_t write_userdata(struct encoder *encoder, int index) {
@@ -204,23 +213,19 @@ static bool write_table_body(struct encoder *encoder, int table) {
 static void want_globals(struct encoder *encoder, int closure, int upvalue, int environment) {
     lua_State *L = encoder->L;
     int wanted = encoder->base + SLOT_WANTED, name = environment + 1;
-    for (size_t offset = 0;; offset += sizeof(struct upvalue_read), lua_settop(L, environment)) {
+    for (size_t offset = 0;; offset += sizeof(struct upvalue_read)) {
         const struct code *code =
             code_of(L, encoder->transfer, closure); /* anew: the collector may have run */
         if (offset == code->reads.size) return;
         const struct upvalue_read *read = (const void *)(code->reads.data + offset);
         if (read->upvalue != upvalue) continue;
-        lua_pushlstring(L, read->name, read->size);
-        if (!lua_isnil(L, wanted) && raw_lookup(L, wanted, name) != LUA_TNIL) continue;
-        global_push(L, encoder->transfer, environment, name);
-        if (lua_isnil(L, -1)) continue;
-        if (lua_isnil(L, wanted)) {
-            lua_createtable(L, 0, 2);
-            lua_replace(L, wanted);
+        struct sighting *sighting = seen_meet(L, &encoder->seen, lua_pushlstring(L, read->name, read->size));
+        if (!sighting->number && global_push(L, encoder->transfer, environment, name)) {
+            sighting->number = ++encoder->wanted;
+            objects_set(L, wanted, 2 * encoder->wanted - 1, name);
+            objects_set(L, wanted, 2 * encoder->wanted, name + 1);
         }
-        raw_store(L, wanted, name);
-        lua_pushvalue(L, name);
-        lua_rawseti(L, wanted, ++encoder->wanted);
+        lua_settop(L, environment);
     }
 }
 
@@ -269,14 +274,14 @@ static bool write_bodies(struct encoder *encoder) {
 static bool write_global(struct encoder *encoder) {
     lua_State *L = encoder->L;
     int name = lua_gettop(L) + 1, missing = encoder->base + SLOT_MISSING;
-    lua_rawgeti(L, encoder->base + SLOT_WANTED, ++encoder->sent);
+    objects_get(L, encoder->base + SLOT_WANTED, 2 * ++encoder->sent - 1);
     if (!lua_isnil(L, missing) && raw_lookup(L, missing, name) != LUA_TNIL) {
         write_string_at(encoder, TAG_MISSING, name);
         write_string_at(encoder, TAG_STRING, -1);
         return true;
     }
     write_string_at(encoder, TAG_GLOBAL, name);
-    raw_lookup(L, encoder->base + SLOT_WANTED, name);
+    objects_get(L, encoder->base + SLOT_WANTED, 2 * encoder->sent);
     encoder->position = 0;
     return write_value(encoder, lua_gettop(L));
 }
@@ -293,7 +298,9 @@ static bool write_graph(struct encoder *encoder) {
     while (encoder->sent < encoder->wanted)
         if (!write_global(encoder) || !write_bodies(encoder)) return false;
     write_tag(encoder, TAG_END);
-    header = (struct segment_header){(uint32_t)encoder->key_count, encoder->wanted > 0};
+    header =
+        (struct segment_header){(uint32_t)encoder->key_count,
+                                encoder->wanted < MOST_COUNTED ? (uint32_t)encoder->wanted : MOST_COUNTED};
     memcpy(encoder->message->data + header_at, &header, sizeof header);
     return true;
 }
@@ -312,7 +319,7 @@ static void explain(struct encoder *encoder) {
     }
     lua_Integer number = encoding->number + lua_tointeger(L, -1);
     if (encoder->sent > 0) {
-        lua_rawgeti(L, encoder->base + SLOT_WANTED, encoder->sent);
+        objects_get(L, encoder->base + SLOT_WANTED, 2 * encoder->sent - 1);
         lua_pushfstring(L, "global '%s'", lua_tostring(L, -1));
     } else {
         lua_pushfstring(L, encoding->number < 0 ? "%s" : number ? "%s %I" : "", encoding->noun, number);
@@ -330,7 +337,7 @@ static void encode_graph(struct encoder *encoder) {
     lua_State *L = encoder->L;
     luaL_checkstack(L, SLOT_COUNT + 2 * LUA_MINSTACK, "too many values to send");
     int base = encoder->base = lua_gettop(L);
-    encoder->names_fresh = encoder->at_metatable = encoder->tracing = false;
+    encoder->at_metatable = encoder->tracing = false;
     for (;;) {
         lua_settop(L, base + SLOT_COUNT);
         encoder->announced = encoder->written = encoder->wanted = encoder->sent = encoder->key_count = 0;
@@ -345,18 +352,8 @@ static void encode_graph(struct encoder *encoder) {
         encoder->tracing = true;
         lua_newtable(L);
         lua_replace(L, base + SLOT_PARENTS);
-        lua_pushnil(L);
-        lua_replace(L, base + SLOT_WANTED);
     }
     lua_settop(L, base);
-}
-
-/* For the function at the start of a segment. */
-static bool write_if_bare(struct encoder *encoder, int index) {
-    if (lua_iscfunction(encoder->L, index)) return false;
-    struct code *code = code_of(encoder->L, encoder->transfer, index);
-    if (!code->in_script || !is_bare(encoder, code, index)) return false;
-    return write_code(encoder, TAG_BARE, code, index), true;
 }
 
 /* A long string only if it is the first: the next may be the same one again. */
@@ -369,7 +366,7 @@ static bool write_if_scalar(struct encoder *encoder, int index, int type, bool *
     return true;
 }
 
-/* The common case needs no bookkeeping: scalars, perhaps after a script's function that captures nothing. */
+/* The common case needs no bookkeeping: scalars, perhaps after a function that has no body. */
 static inline bool encode_simple(struct encoder *encoder) {
     lua_State *L = encoder->L;
     int first = encoder->encoding->first, count = encoder->encoding->count;
@@ -382,7 +379,7 @@ static inline bool encode_simple(struct encoder *encoder) {
         }
         int type = lua_type(L, index);
         if (!(type == LUA_TFUNCTION && index == first
-                  ? write_if_bare(encoder, index)
+                  ? write_function_in_place(encoder, index)
                   : write_if_scalar(encoder, index, type, &has_long_string)))
             return false;
     }
@@ -399,6 +396,7 @@ void transfer_encode(lua_State *L, struct transfer *transfer, struct encoding *e
     encoder.encoding = encoding;
     encoder.message = message;
     encoder.start = message->size;
+    encoder.names_fresh = false;
     encoding->borrowed = 0;
     encoding->code = NULL;
     if (likely(encode_simple(&encoder))) return;

@@ -13,10 +13,10 @@ enum { MOST_VALUES = 250000, SMALLEST_BORROWED = 32 * 1024, KEY_TABLE = 2 * KEY_
 /* Stack slots, counted from encoder->base, after those of the objects. */
 enum {
     SLOT_SEEN = OBJECT_STACK + 1,
-    SLOT_WANTED,  /* the globals to send: a list of names, and name -> value */
-    SLOT_MISSING, /* name -> why that global cannot travel */
-    SLOT_PARENTS, /* object -> what holds it, or its position; only while tracing */
-    SLOT_COUNT = SLOT_PARENTS,
+    SLOT_MISSING,               /* name -> why that global cannot travel */
+    SLOT_PARENTS,               /* object -> what holds it, or its position; only while tracing */
+    SLOT_WANTED = SLOT_PARENTS, /* the base of a second list of objects: each global's name and value */
+    SLOT_COUNT = SLOT_WANTED + OBJECT_STACK,
 };
 
 struct encoder {

@@ -48,10 +48,10 @@ enum tag {
 
 struct segment_header {
     uint32_t keys : 8;
-    uint32_t carries_globals : 1;
+    uint32_t globals : 8; /* how many come along, up to MOST_COUNTED */
 };
 
-enum { KEY_SLOTS = 128, VARINT_MAX = 10, SHORT_STRING_MAX = 40 };
+enum { KEY_SLOTS = 128, MOST_COUNTED = 255, VARINT_MAX = 10, SHORT_STRING_MAX = 40 };
 
 static inline uint8_t *put_varint(uint8_t *out, size_t number) {
     for (; unlikely(number >= 0x80); number >>= 7) *out++ = (uint8_t)(number | 0x80);

@@ -125,21 +125,19 @@ static bool push_along_chain(lua_State *L, int name, const void *end) {
     return lua_replace(L, table), false;
 }
 
-void global_push(lua_State *L, const struct transfer *transfer, int environment, int name) {
-    if (lua_topointer(L, environment) != transfer->globals) {
-        bool is_proxy = environment_kind(L, transfer, environment) == ENVIRONMENT_GLOBALS;
-        lua_pushvalue(L, is_proxy ? name : environment);
-        if (is_proxy) {
-            access_proxy(L, environment, 1);
-            return;
-        }
-        bool travels_already = push_along_chain(L, name, transfer->globals);
+bool global_push(lua_State *L, const struct transfer *transfer, int environment, int name) {
+    if (lua_topointer(L, environment) == transfer->globals) {
+        if (raw_lookup(L, environment, name) != LUA_TNIL) return true;
         lua_pop(L, 1);
-        if (travels_already) {
-            lua_pushnil(L);
-            return;
-        }
+    } else if (environment_kind(L, transfer, environment) == ENVIRONMENT_GLOBALS) {
+        lua_pushvalue(L, name);
+        access_proxy(L, environment, 1);
+        return !lua_isnil(L, -1);
+    } else {
+        lua_pushvalue(L, environment);
+        if (push_along_chain(L, name, transfer->globals)) return false; /* it travels in the environment */
+        lua_pop(L, 1);
     }
     lua_pushglobaltable(L);
-    push_along_chain(L, name, NULL);
+    return push_along_chain(L, name, NULL);
 }

@@ -14,7 +14,8 @@ enum environment_kind {
 bool global_is_standard(const char *name, size_t size);
 /* Both may run a proxy's __index, and raise only if out of memory. */
 enum environment_kind environment_kind(lua_State *L, const struct transfer *transfer, int environment);
-/* Pushes what reading the name at `name` would get from the real globals, or from a proxy of them. */
-void global_push(lua_State *L, const struct transfer *transfer, int environment, int name);
+/* Pushes what reading the name at `name` would get from the real globals, or from a proxy of them.
+ * False if there is nothing to send. */
+bool global_push(lua_State *L, const struct transfer *transfer, int environment, int name);
 
 #endif

@@ -42,20 +42,23 @@ uint64_t names_sentinel_hash(lua_State *L, int index) {
     return fits ? sum * 2 + 1 : 0;
 }
 
-static void push_module(lua_State *L, const struct transfer *transfer, const char *name) {
-    push_registered(L, transfer->loaded);
-    bool loaded = (raw_field(L, -1, name), lua_toboolean(L, -1));
-    lua_remove(L, -2);
-    if (loaded) return;
-    lua_pop(L, 1);
-    if (transfer->require) {
-        transfer->require(L, name);
-        return;
-    }
+static void require_globally(lua_State *L) {
     if (lua_getglobal(L, "require") == LUA_TNIL)
-        luaL_error(L, "cannot load module '%s': there is no require", name);
-    lua_pushstring(L, name);
+        luaL_error(L, "cannot load module '%s': there is no require", lua_tostring(L, -2));
+    lua_pushvalue(L, -2);
     lua_call(L, 1, 1);
+}
+
+/* Replaces the name on top with its module. */
+static void push_module(lua_State *L, const struct transfer *transfer) {
+    int name = lua_gettop(L);
+    push_registered(L, transfer->loaded);
+    if (raw_lookup(L, name + 1, name) == LUA_TNIL || !lua_toboolean(L, -1)) {
+        lua_settop(L, name);
+        (transfer->require ? transfer->require : require_globally)(L);
+    }
+    lua_copy(L, -1, name);
+    lua_settop(L, name);
 }
 
 /* Replaces the value on top with what the step leads to, or with nil. Returns the next step. */
@@ -85,8 +88,10 @@ void names_resolve(lua_State *L, const struct transfer *transfer, const char *na
             luaL_error(L, "the receiving state has no metatable '%s'; load its module there first", module);
         return;
     }
-    push_module(L, transfer, module);
-    for (const char *step = module + strlen(module) + 1; step < name + size;) {
+    size_t length = strlen(module);
+    lua_pushlstring(L, module, length);
+    push_module(L, transfer);
+    for (const char *step = module + length + 1; step < name + size;) {
         if (*step == STEP_FIELD) wanted = step + 1;
         step = follow(L, step, *name != NAME_CALLED);
     }

@@ -13,7 +13,7 @@ struct sighting {
     int64_t upvalue : 8; /* for an upvalue: its index (mod 256) in closure `number` */
 };
 
-enum { SEEN_FEW = 8 };
+enum { SEEN_FEW = 12 };
 
 struct seen {
     struct sighting *entries; /* NULL while `few` is enough */

@@ -35,8 +35,8 @@ struct transfer {
 
     bool made_finalizer; /* a table got a metatable with __gc; the state's owner clears this */
 
-    /* Optional: pushes a module, in place of the global `require`. */
-    void (*require)(lua_State *L, const char *name);
+    /* Optional: pushes the module whose name is on top, in place of the global `require`. */
+    void (*require)(lua_State *L);
     /* Optional: a borrower that works for any message, even after this state has closed. */
     borrower *borrow;
 };
