@@ -28,7 +28,7 @@ static void run_here(struct pool *pool, struct task *task, const struct wait *wa
     this_thread.runner = &runner;
     runner_run(&runner);
     this_thread.runner = outer;
-    if (outer) atomic_store(&outer->covered, false);
+    if (outer) interrupt_uncover(outer);
     if (was_blocked) os_signal_block(pool->settings.signal);
 
     lock_acquire(&pool->lock);

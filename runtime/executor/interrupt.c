@@ -11,6 +11,11 @@ static void nudge(struct runner *runner) {
         os_signal_send(runner->id, runner->pool->settings.signal);
 }
 
+void interrupt_uncover(struct runner *runner) {
+    atomic_store(&runner->covered, false);
+    if (runner_must_stop(runner) && peek(&runner->task)) nudge(runner);
+}
+
 void interrupt_start_locked(struct runner *runner) {
     if (atomic_load(&runner->interrupt) != INTERRUPT_NONE) return;
     struct pool *pool = runner->pool;

@@ -187,6 +187,8 @@ void pool_end_periodic_locked(struct pool *pool);
 enum help guest_run(struct pool *pool, struct task *task, const struct wait *wait, int worker_id, bool lend);
 
 void interrupt_start_locked(struct runner *runner);
+/* On the runner's thread, as its guest ends: gives it the signal that was held back meanwhile. */
+void interrupt_uncover(struct runner *runner);
 /* Escalates. Returns when to be called again. */
 nanos interrupt_press_locked(struct runner *runner, nanos now);
 

@@ -13,6 +13,13 @@ static int l_touch(lua_State *L) {
     return call_original(L);
 }
 
+/* It may have replaced the hook of an interrupt. */
+static int l_sethook(lua_State *L) {
+    l_touch(L);
+    interrupt_follow(state_of(L), state_of(L)->running);
+    return 0;
+}
+
 /* ---- Metatables and upvalues ---- */
 
 static void note_finalizer(lua_State *L, struct state *state) {
@@ -154,7 +161,7 @@ void settings_open(lua_State *L, struct state *state) {
     wrap_function(L, LUA_GNAME, "collectgarbage", l_collectgarbage);
     wrap_function(L, LUA_IOLIBNAME, "input", l_touch);
     wrap_function(L, LUA_IOLIBNAME, "output", l_touch);
-    wrap_function(L, LUA_DBLIBNAME, "sethook", l_touch);
+    wrap_function(L, LUA_DBLIBNAME, "sethook", l_sethook);
     wrap_function(L, LUA_DBLIBNAME, "setmetatable", l_debug_setmetatable);
     wrap_function(L, LUA_DBLIBNAME, "upvaluejoin", l_upvaluejoin);
     wrap_function(L, LUA_MATHLIBNAME, "random", l_random);

@@ -195,6 +195,16 @@ describe("a cancelled task that catches the error", function()
     assert.is_true(future:stopped(PATIENCE))
   end)
 
+  it("is stopped although it goes on submitting to its pool's full queue", function()
+    local pool, _ <close> = stop.pool { queue = 0 }
+    local future = stop.start(pool, function(ready)
+      pcall(function() ready() stop.spin() end)
+      while true do pool:execute(luapool.sleep, 0.02) end
+    end)
+    future:cancel()
+    assert.is_true(future:stopped(PATIENCE))
+  end)
+
   it("is stopped although its __close handler runs an endless task", function()
     local pool, _ <close> = stop.pool()
     local future = stop.start(pool, function(ready)
