@@ -14,6 +14,8 @@ enum kind {
     KIND_COUNT
 };
 
+enum { ROSTER_AHEAD = 8 };
+
 /* roster.c: the futures of one state. A finalizer for each would be a third of what a small task costs its
  * submitter. Instead a weak table holds them, and one finalizer for each cycle of the collector releases
  * the jobs of those that have gone. */
@@ -22,10 +24,11 @@ struct roster {
         const struct handle *handle; /* NULL for a free entry; it may have been freed */
         luapool_future *job;
         bool missing;  /* from the weak table at the last sweep; a finalizer may yet use it */
-        uint32_t next; /* the next free entry, or the one that was filled after this */
+        uint32_t next; /* the next free entry, or the one that was filled ROSTER_AHEAD after this */
     } * entries;       /* from 1 */
-    uint32_t capacity, used, live, first_free, newest;
-    int futures; /* the registry slot of the weak table */
+    uint32_t capacity, used, live, first_free;
+    uint32_t filled, newest[ROSTER_AHEAD]; /* how many ever, and the last few */
+    int futures;                           /* the registry slot of the weak table */
     bool sweep_is_due;
 };
 

@@ -86,10 +86,10 @@ static inline void enrol(lua_State *L, struct future_handle *future) {
     lua_rawseti(L, -2, index);
     lua_pop(L, 1);
     roster->first_free = roster->entries[index].next;
-    if (roster->newest && roster->entries[roster->newest].handle)
-        roster->entries[roster->newest].next = index;
+    uint32_t *earlier = &roster->newest[roster->filled++ % ROSTER_AHEAD];
+    if (*earlier && roster->entries[*earlier].handle) roster->entries[*earlier].next = index;
     roster->entries[index] = (struct roster_entry){.handle = &future->handle};
-    roster->newest = future->entry = index;
+    *earlier = future->entry = index;
     roster->live++;
 }
 
@@ -114,15 +114,15 @@ bool future_shed_job(struct future_handle *future) {
     const luapool_future *job = future->handle.object;
     const struct context *context = future->handle.context;
     /* Futures are mostly read in the order that they were made, and a worker has a later one's lines. */
-    const struct roster_entry *entries = context->roster.entries, *later = &entries[future->entry];
-    for (int i = 0; i < 2 && later->next; i++) later = &entries[later->next];
-    if (later->job) task_prefetch_outcome(&later->job->task);
+    const struct roster_entry *entries = context->roster.entries,
+                              *later = &entries[entries[future->entry].next];
+    if (later != entries && later->job) task_prefetch_back(&later->job->task);
     if (job->results.size > sizeof future->results || job->results.references_end || job->chunk) return false;
     memcpy(future->results, job->results.data, sizeof future->results);
     if (future->remembered || job_pool(job)->owner != context->id || job_has_own_name(job)) return true;
     future->pool_id = job_pool(job)->id;
     future->settled_at = peek(&job->task.moment);
-    luapool_future_release(future_empty(future));
+    job_release_by_owner(future_empty(future), context->site->transfer);
     return true;
 }
 

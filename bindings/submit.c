@@ -14,8 +14,8 @@ luapool_future *push_job(lua_State *L, struct context *context, luapool_pool *po
         account_for(L, atomic_exchange(&pool->config.result_bytes, 0));
     struct future_handle *future = future_new(L, context);
     luapool_future *job;
-    if (unlikely(job_new(pool, kind, options, &job) != LUAPOOL_OK)) raise_no_memory(L);
-    pool_retain(&pool->pool);
+    if (unlikely(job_new(pool, kind, options, pool->owner == context->id, &job) != LUAPOOL_OK))
+        raise_no_memory(L);
     future_fill(future, job);
     return job;
 }
@@ -80,7 +80,6 @@ static int submit_call(lua_State *L, int first, bool detached, int timeout) {
         return refuse(L, first, last, job, status);
     if (!detached) return 1;
     future_empty(lua_touserdata(L, -1)); /* the pool has the only reference */
-    pool_release(&pool->pool);
     return 0;
 }
 

@@ -37,6 +37,7 @@ static void end_tenancy(lua_State *L, struct context *context, struct tenancy *t
     lua_pop(L, 1);
     context->tenancy_count--;
     inbox_discard(&tenancy->inbox);
+    if (tenancy->pool->owner == context->id) jobs_leave_owner(tenancy->pool);
     pool_release(&tenancy->pool->pool);
 }
 

@@ -22,12 +22,12 @@ static bool has_room(struct pool *pool, const struct task *task) {
 }
 
 static void occupy(struct pool *pool, struct task *task) {
-    poke(&task->occupies, true);
+    task->occupies = true;
     pool->arrived++;
 }
 
 static void unoccupy(struct pool *pool, struct task *task) {
-    poke(&task->occupies, false);
+    task->occupies = false;
     pool->arrived--;
 }
 

@@ -3,6 +3,8 @@
 
 #include "executor/pool.h"
 
+enum { HEAD_START_STEPS = 48 };
+
 /* The unsettled parent that `task` waits for, or NULL. Under pool->lock. */
 static struct task *awaited_parent(const struct task *task) {
     struct task *parent =
@@ -67,6 +69,10 @@ static bool is_over(const struct task *task, bool until_stopped) {
 }
 
 static bool spin_until_over(const struct task *task, bool until_stopped) {
+    struct pool *pool = task->pool;
+    if (!peek(&pool->awaited)) poke(&pool->awaited, true);
+    /* Watching each task of a stream as it runs would take the cache lines from the worker. */
+    for (int i = peek(&pool->queue.newest) == task ? 0 : HEAD_START_STEPS; i > 0; i--) os_relax();
     for (struct spin spin = {0}; !is_over(task, until_stopped);)
         if (!spin_again(&spin)) return false;
     return spin_won();

@@ -36,7 +36,9 @@ static void give_up_locked(struct runner *runner) {
     runner->stuck = true;
     pool->stuck++;
     pool->busy_threads--;
+    lock_acquire(&runner->lock);
     if (peek(&runner->task)) pool_vacate(pool, peek(&runner->task));
+    lock_release(&runner->lock);
     if (runner->counted) {
         worker_uncount_locked(runner);
         if (peek(&pool->state) == LUAPOOL_POOL_RUNNING) worker_start_locked(pool, NULL);

@@ -23,9 +23,12 @@ static inline void lock_acquire(struct lock *lock) {
     if (unlikely(!lock_try(lock))) lock_acquire_contended(lock);
 }
 
+/* An exchange would wait until all that was written under the lock has left the processor. Without one, a
+ * waiter that comes between the two steps is not woken, so waiters sleep only briefly. */
 static inline void lock_release(struct lock *lock) {
-    if (unlikely(atomic_exchange_explicit(&lock->word, LOCK_FREE, memory_order_release) == LOCK_CONTENDED))
-        os_wake_one(&lock->word);
+    bool contended = atomic_load_explicit(&lock->word, memory_order_relaxed) == LOCK_CONTENDED;
+    atomic_store_explicit(&lock->word, LOCK_FREE, memory_order_release);
+    if (unlikely(contended)) os_wake_one(&lock->word);
 }
 
 /* For a value that a lock guards against writers, and that others read as a hint. */

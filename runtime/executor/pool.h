@@ -66,6 +66,8 @@ struct pool {
 
     /* Workers that will look at the queue before they sleep; see worker.c. */
     _Alignas(OS_CACHE_LINE) atomic_int looking;
+    /* A hint to them that somebody has begun to wait for a task. */
+    _Alignas(OS_CACHE_LINE) atomic_bool awaited;
 
     _Alignas(OS_CACHE_LINE) atomic_size_t references;
     struct lock lock; /* guards all that follows, up to `listener_lock` */
@@ -163,9 +165,10 @@ void pool_enqueue_promised_locked(struct pool *pool, struct task *task);
 void pool_staff_locked(struct pool *pool);
 void pool_signal_room(struct pool *pool);
 
-/* Ends the task's occupancy, once. For its runner, or under pool->lock. */
+/* Ends the task's occupancy, once. Under its runner's lock, or pool->lock if it has no runner. */
 static inline void pool_vacate(struct pool *pool, struct task *task) {
-    if (atomic_exchange(&task->occupies, false)) atomic_fetch_add(&pool->queue.departed, 1);
+    if (task->occupies) atomic_fetch_add(&pool->queue.departed, 1);
+    task->occupies = false;
 }
 /* After pool_vacate. A submitter sets room_wanted before it counts the occupants. */
 static inline void pool_offer_room(struct pool *pool) {

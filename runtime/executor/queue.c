@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { SMALLEST_RING = 256 };
+enum { SMALLEST_RING = 256, AHEAD = 4 };
 
 static struct task **slot(const struct queue *queue, uint64_t position) {
     return &queue->ring[position & (queue->ring_size - 1)];
@@ -111,6 +111,13 @@ void queue_remove(struct queue *queue, struct task *task) {
     leave(queue, task);
 }
 
+/* Fetching a task from another processor's cache can take longer than running a few. */
+static void prefetch_ahead(struct queue *queue, uint64_t head) {
+    if (queue->prefetched < head) queue->prefetched = head;
+    for (; queue->prefetched < queue->tail_seen && queue->prefetched < head + AHEAD; queue->prefetched++)
+        task_prefetch(*slot(queue, queue->prefetched));
+}
+
 struct task *queue_take(struct queue *queue) {
     struct task *task = ring_first(queue);
     rank_arrivals(queue);
@@ -121,7 +128,7 @@ struct task *queue_take(struct queue *queue) {
         queue_remove(queue, task);
     } else if (task) {
         uint64_t head = peek(&queue->head) + 1;
-        if (head != queue->tail_seen) task_prefetch(*slot(queue, head));
+        prefetch_ahead(queue, head);
         atomic_store_explicit(&queue->head, head, memory_order_release);
         leave(queue, task);
     }

@@ -23,12 +23,12 @@ struct queue {
     _Alignas(OS_CACHE_LINE) _Atomic uint64_t tail;
     _Atomic uint64_t ranked_in;        /* ever; stored after `arrivals` */
     struct schedule *_Atomic arrivals; /* ranked tasks that a worker has yet to move into `ranked` */
-    struct task *_Atomic newest;       /* only ever prefetched */
+    struct task *_Atomic newest;       /* a hint: it may have been freed */
 
     /* The workers' side. Storing `head` releases the slots before it to queue_put. */
     _Alignas(OS_CACHE_LINE) struct lock take_lock;
     _Atomic uint64_t head;
-    uint64_t tail_seen;
+    uint64_t tail_seen, prefetched;
     _Atomic uint64_t ranked_out;
     atomic_size_t bytes_out;
     _Atomic uint64_t departed; /* the pool's count of former occupants, here to share the line */

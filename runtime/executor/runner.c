@@ -38,10 +38,9 @@ static void count_run(const struct runner *runner, struct tally *tally, int64_t 
 
 enum ending { ENDING_LOST, ENDING_SETTLED, ENDING_HANDED_OVER };
 
-/* The common end: a worker settles its own task, and takes no shared lock. */
+/* The common end: a worker settles its own task, under its own lock and no shared one. */
 static enum ending finish_quickly(struct runner *runner, struct task *task, luapool_task_status status,
                                   int64_t waited) {
-    lock_acquire(&runner->lock);
     enum ending ending = ENDING_HANDED_OVER;
     if (task->schedule || !task_hand_over(task, status))
         ending = word_settled(task_advance(task, status | TASK_STOPPED)) ? ENDING_LOST : ENDING_SETTLED;
@@ -50,7 +49,6 @@ static enum ending finish_quickly(struct runner *runner, struct task *task, luap
         runner->tally->settled[status]++;
         count_run(runner, runner->tally, waited);
     }
-    lock_release(&runner->lock);
     return ending;
 }
 
@@ -103,14 +101,15 @@ void runner_run(struct runner *runner) {
     if (likely(!task_settled(task))) poke(&task->moment, runner->started_at + runner->run_ticks);
     atomic_store_explicit(&runner->deadline, NANOS_NEVER, memory_order_release);
 
-    /* The place is given up before the task settles: whoever sees it settle finds the room. */
-    pool_vacate(pool, task);
     bool ordinary = started && runner->tally && !task->silent;
     if (unlikely(task->schedule)) {
         if (task->schedule->period && status == LUAPOOL_DONE) status = LUAPOOL_QUEUED;
         if (task->schedule->period || task->schedule->start_within != NANOS_NEVER) ordinary = false;
     }
+    lock_acquire(&runner->lock);
+    pool_vacate(pool, task); /* before the task settles: whoever sees it settle finds the room */
     enum ending ending = likely(ordinary) ? finish_quickly(runner, task, status, waited) : ENDING_LOST;
+    lock_release(&runner->lock);
     bool settled =
         likely(ending != ENDING_LOST) || finish_with_lock(runner, task, status, started ? &waited : NULL);
     runner->reset_ticks = 0;

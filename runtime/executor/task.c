@@ -3,8 +3,9 @@
 #include "executor/pool.h"
 
 void task_release(struct task *task) {
-    while (task && atomic_fetch_sub_explicit(&task->word, TASK_REFERENCE, memory_order_acq_rel) <
-                       2 * TASK_REFERENCE) {
+    while (task && (task_has_one_holder(task) ||
+                    atomic_fetch_sub_explicit(&task->word, TASK_REFERENCE, memory_order_acq_rel) <
+                        2 * TASK_REFERENCE)) {
         struct task *parent = task->schedule ? task->schedule->parent : NULL;
         task->pool->driver->destroy_task(task);
         task = parent;

@@ -81,9 +81,9 @@ struct task {
     _Atomic int64_t moment; /* in ticks: when it was queued, and at last when it settled */
     size_t bytes;           /* counts against queue_bytes */
     uint8_t place;
-    atomic_bool occupies; /* counts among the pool's occupants */
-    bool silent;          /* housekeeping: in no statistics */
-    bool blocks;          /* waits for room, whatever the pool's policy */
+    bool occupies; /* counts among the pool's occupants */
+    bool silent;   /* housekeeping: in no statistics */
+    bool blocks;   /* waits for room, whatever the pool's policy */
 
     /* The layer above's, here to fill the cache line. */
     uint8_t kind;
@@ -113,12 +113,17 @@ static inline void task_prefetch(const struct task *task) {
     }
 }
 
-static inline void task_prefetch_outcome(const struct task *task) {
-    os_prefetch_for_write(task);
-    os_prefetch_for_write((const char *)task + OS_CACHE_LINE);
+/* All four, for the thread that reads the outcome or fills it again. */
+static inline void task_prefetch_back(const struct task *task) {
+    for (ptrdiff_t i = 0; i < 4; i++) os_prefetch_for_write((const char *)task + i * OS_CACHE_LINE);
 }
 
-/* A reference to a task does not keep its pool: a holder outside the pool takes one of those too. */
+/* For a holder. If it is the only one, nobody else can become one. */
+static inline bool task_has_one_holder(const struct task *task) {
+    return atomic_load_explicit(&task->word, memory_order_acquire) < 2 * TASK_REFERENCE;
+}
+
+/* The layer above sees to it that a task keeps its pool's memory. */
 static inline void task_retain(struct task *task) {
     atomic_fetch_add_explicit(&task->word, TASK_REFERENCE, memory_order_relaxed);
 }

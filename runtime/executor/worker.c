@@ -16,14 +16,14 @@
 
 #define NAP (500 * MICROSECONDS)
 #define TINY_TASK (4 * MICROSECONDS)
-enum { STREAM_PAUSE_STEPS = 48 };
+enum { STREAM_PAUSE_STEPS = 384 };
 
 struct worker {
     struct runner runner;
     struct link parked; /* in pool->parked; guarded by pool->lock, as is `idle_since` */
     nanos idle_since;
     bool looking;
-    bool streaming;   /* it last found more than one task waiting */
+    bool streaming;   /* it has found a task waiting without looking for one */
     nanos sampled_at; /* when it last read how many tasks had departed */
     uint64_t sampled;
     struct tally tally;
@@ -110,14 +110,19 @@ static bool take(struct worker *worker) {
     return true;
 }
 
+/* Reading each task of a stream as it is written would take the cache lines from the submitter. */
+static void let_stream_gather(struct pool *pool) {
+    for (int i = 0; i < STREAM_PAUSE_STEPS && !peek(&pool->awaited); i++) os_relax();
+    if (peek(&pool->awaited)) poke(&pool->awaited, false);
+}
+
 static bool look(struct worker *worker) {
     struct pool *pool = worker->runner.pool;
     if (!worker->looking) {
         if (peek(&pool->looking) >= pool->settings.cpus / 2) return false;
         start_looking(worker);
     }
-    /* Reading each task of a stream as it is written would take the cache lines from the submitter. */
-    for (int i = 0; worker->streaming && i < STREAM_PAUSE_STEPS; i++) os_relax();
+    if (worker->streaming) let_stream_gather(pool);
     worker->streaming = false;
     for (struct spin spin = {0}; !peek(&pool->surplus) && peek(&pool->state) == LUAPOOL_POOL_RUNNING;) {
         if (queue_has_work(&pool->queue)) {
@@ -183,8 +188,10 @@ static bool rest(struct worker *worker, bool was_busy) {
 static bool find_work(struct worker *worker) {
     struct pool *pool = worker->runner.pool;
     for (bool was_busy = true;; was_busy = false) {
-        if (likely(!peek(&pool->surplus)) && ((queue_has_work(&pool->queue) && take(worker)) || look(worker)))
-            return true;
+        if (likely(!peek(&pool->surplus))) {
+            if (queue_has_work(&pool->queue) && take(worker)) return worker->streaming |= was_busy, true;
+            if (look(worker)) return true;
+        }
         if (was_busy) {
             /* The driver may take a while, and a looker that does not look would hide new tasks. */
             if (stop_looking(worker)) hand_on(pool);

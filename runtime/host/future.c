@@ -2,17 +2,12 @@
 #include "host/host.h"
 
 luapool_future *luapool_future_retain(luapool_future *future) {
-    if (!future) return NULL;
-    task_retain(&future->task);
-    pool_retain(future->task.pool);
+    if (future) task_retain(&future->task);
     return future;
 }
 
 void luapool_future_release(luapool_future *future) {
-    struct pool *pool = future ? future->task.pool : NULL;
-    if (!pool || pool_forked(pool)) return;
-    task_release(&future->task);
-    pool_release(pool);
+    if (future && !pool_forked(future->task.pool)) task_release(&future->task);
 }
 
 bool future_mark_read(luapool_future *job) {

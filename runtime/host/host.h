@@ -6,6 +6,11 @@
 #include "executor/pool.h"
 #include "state/state.h"
 
+struct job_cache {
+    luapool_future *jobs[2]; /* with nothing after them, and with room for a schedule */
+    size_t count;
+};
+
 /* A handle is a reference that keeps the pool open; all handles together own one executor reference. */
 struct luapool_pool {
     struct pool pool;
@@ -21,9 +26,11 @@ struct luapool_pool {
     struct inbox inbox; /* for luapool_future_on_poll */
 
     _Alignas(OS_CACHE_LINE) atomic_size_t handles;
-    struct lock cache_lock;         /* guards the next two */
-    luapool_future *cached_jobs[2]; /* with nothing after them, and with room for a schedule */
-    size_t cached_count;
+    struct lock cache_lock; /* guards the next two */
+    struct job_cache cache;
+    size_t jobs_out;
+
+    _Alignas(OS_CACHE_LINE) struct job_cache owners_cache; /* only the owner uses it, so it needs no lock */
 
     _Alignas(OS_CACHE_LINE) struct lock lock; /* guards what follows */
     struct state *spares;                     /* for guests */
@@ -49,7 +56,7 @@ struct chunk {
     int64_t ticks, first_ticks; /* for all of those, and for the first, which also copies the function */
 };
 
-/* A task. Whoever holds it as a future has a reference to it and another to its pool.
+/* A task. It keeps its pool's memory.
  * Its runner writes the outcome, which others read only once they have seen it done or failed. */
 struct luapool_future {
     /* The executor's cache line. */
@@ -103,14 +110,19 @@ luapool_status options_resolve(const luapool_options *options, struct settings *
 luapool_status task_options_check(const luapool_task_options *options);
 
 /* job_memory.c: jobs start on a cache line, and those of the two usual sizes are kept for reuse */
-luapool_future *job_allocate(luapool_pool *pool, size_t extra, uint8_t *slack);
-void job_free(luapool_future *job);
+/* Sets only task.slack. `by_owner` says that the caller is the state that made the pool. */
+luapool_future *job_allocate(luapool_pool *pool, size_t extra, bool by_owner);
+void job_free(luapool_future *job, bool by_owner);
+/* For the owner, once the pool is shut down. */
+void jobs_leave_owner(luapool_pool *pool);
 void jobs_free_cached(luapool_pool *pool);
 
 /* job.c */
 /* With one reference, and not yet submitted. `options` may be NULL. */
 luapool_status job_new(luapool_pool *pool, enum job_kind kind, const luapool_task_options *options,
-                       luapool_future **job);
+                       bool by_owner, luapool_future **job);
+/* luapool_future_release for the pool's owner and a Lua job that is done, with no atomic operation. */
+void job_release_by_owner(luapool_future *job, struct transfer *transfer);
 /* Makes it wait for `parent`, and take its results as arguments. Its options must have had a delay. */
 void job_follow(luapool_future *job, luapool_future *parent);
 /* Copies a callable and its arguments, and the task-locals that it inherits. *code gets a reference to

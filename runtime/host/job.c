@@ -28,7 +28,7 @@ static void set_schedule(luapool_future *job, struct schedule *schedule,
 
 /* One allocation holds the job and then, as needed, its chunk, its schedule and its name. */
 luapool_status job_new(luapool_pool *pool, enum job_kind kind, const luapool_task_options *options,
-                       luapool_future **result) {
+                       bool by_owner, luapool_future **result) {
     size_t chunk_size = kind == JOB_CHUNK ? sizeof(struct chunk) : 0, schedule_size = 0, name_size = 0;
     if (unlikely(options)) {
         luapool_status status = task_options_check(options);
@@ -36,8 +36,7 @@ luapool_status job_new(luapool_pool *pool, enum job_kind kind, const luapool_tas
         schedule_size = needs_schedule(options) ? sizeof(struct schedule) : 0;
         name_size = options->name ? strlen(options->name) + 1 : 0;
     }
-    uint8_t slack;
-    luapool_future *job = job_allocate(pool, chunk_size + schedule_size + name_size, &slack);
+    luapool_future *job = job_allocate(pool, chunk_size + schedule_size + name_size, by_owner);
     if (unlikely(!job)) return fail_plainly(LUAPOOL_NO_MEMORY);
     char *extra = (char *)(job + 1);
     job->task = (struct task){.word = TASK_REFERENCE,
@@ -45,7 +44,7 @@ luapool_status job_new(luapool_pool *pool, enum job_kind kind, const luapool_tas
                               .silent = kind == JOB_PRESTART,
                               .blocks = kind == JOB_CHUNK,
                               .kind = (uint8_t)kind,
-                              .slack = slack};
+                              .slack = job->task.slack};
     job->failure = NULL;
     job->name = name_size ? memcpy(extra + chunk_size + schedule_size, options->name, name_size) : NULL;
     if (kind == JOB_LUA || kind == JOB_CHUNK) {
@@ -63,11 +62,10 @@ luapool_status job_new(luapool_pool *pool, enum job_kind kind, const luapool_tas
 
 luapool_future *job_new_done(luapool_pool *pool, const uint8_t *results, size_t size) {
     luapool_future *job = NULL;
-    if (job_new(pool, JOB_LUA, NULL, &job) != LUAPOOL_OK) return NULL;
+    if (job_new(pool, JOB_LUA, NULL, false, &job) != LUAPOOL_OK) return NULL;
     job->name = "task";
     message_append(&job->results, results, size); /* into its storage */
     task_advance(&job->task, LUAPOOL_DONE | TASK_STOPPED);
-    pool_retain(&pool->pool);
     return job;
 }
 
@@ -93,14 +91,13 @@ void job_drop_call(luapool_future *job) {
     job->chunk->function = NULL;
 }
 
-void job_destroy(struct task *task) {
-    luapool_future *job = (luapool_future *)task;
+static inline void destroy(luapool_future *job, bool by_owner) {
     if (unlikely(job->failure)) {
         lock_acquire(&job_pool(job)->lock);
         list_remove(&job->failed);
         lock_release(&job_pool(job)->lock);
     }
-    if (unlikely(task_status(task) > LUAPOOL_DONE)) notice_failure(job, true);
+    if (unlikely(task_status(&job->task) > LUAPOOL_DONE)) notice_failure(job, true);
     counted_release(job->failure);
     if (job->task.kind == JOB_LUA || job->task.kind == JOB_CHUNK) {
         if (unlikely(job->chunk)) counted_release(job->chunk->function);
@@ -109,7 +106,18 @@ void job_destroy(struct task *task) {
         counted_release(job->environment);
         counted_release(job->code);
     }
-    job_free(job);
+    job_free(job, by_owner);
+}
+
+void job_destroy(struct task *task) { destroy((luapool_future *)task, false); }
+
+void job_release_by_owner(luapool_future *job, struct transfer *transfer) {
+    if (unlikely(!task_has_one_holder(&job->task) || pool_forked(job->task.pool))) {
+        luapool_future_release(job);
+        return;
+    }
+    code_reclaim(transfer, &job->call);
+    destroy(job, true);
 }
 
 /* ---- Lua calls ---- */
@@ -187,15 +195,12 @@ luapool_status job_submit(luapool_future *job, const struct wait *wait) {
 
 /* Submits, or frees the job. */
 static luapool_status submit_from_c(luapool_future *job, luapool_status status, luapool_future **future) {
-    struct pool *pool = job->task.pool;
     job->task.detached = !future;
     if (status == LUAPOOL_OK) status = outcome(job_submit(job, &(struct wait){.deadline = NANOS_NEVER}));
-    if (status != LUAPOOL_OK) {
+    if (status != LUAPOOL_OK)
         task_release(&job->task);
-    } else if (future) {
-        pool_retain(pool);
+    else if (future)
         *future = job;
-    }
     return status;
 }
 
@@ -203,7 +208,8 @@ static luapool_status begin_from_c(luapool_pool *pool, enum job_kind kind,
                                    const luapool_task_options *options, luapool_future **future,
                                    luapool_future **job) {
     if (future) *future = NULL;
-    return likely(pool) ? job_new(pool, kind, options, job) : fail_with(LUAPOOL_INVALID, "the pool is NULL");
+    return likely(pool) ? job_new(pool, kind, options, false, job)
+                        : fail_with(LUAPOOL_INVALID, "the pool is NULL");
 }
 
 luapool_status luapool_pool_submit(luapool_pool *pool, luapool_function function, void *argument,

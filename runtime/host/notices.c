@@ -75,8 +75,8 @@ void notice_failure(luapool_future *job, bool at_end) {
 }
 
 void notice_if_last_holder(luapool_future *job) {
-    bool is_last = atomic_load(&job->task.word) < 2 * TASK_REFERENCE;
-    if (is_last && is_unread_failure(job) && !pool_forked(job->task.pool)) say_failure(job);
+    if (task_has_one_holder(&job->task) && is_unread_failure(job) && !pool_forked(job->task.pool))
+        say_failure(job);
 }
 
 /* ---- Work in progress ---- */

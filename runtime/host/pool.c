@@ -130,7 +130,7 @@ luapool_status luapool_pool_prestart(luapool_pool *pool, int *started) {
     luapool_status status = pool_check(pool);
     int count = 0;
     for (luapool_future *job; status == LUAPOOL_OK; count++) {
-        status = job_new(pool, JOB_PRESTART, NULL, &job);
+        status = job_new(pool, JOB_PRESTART, NULL, false, &job);
         if (status != LUAPOOL_OK) break;
         if (pool_prestart(&pool->pool, &job->task)) continue;
         task_release(&job->task);

@@ -85,6 +85,23 @@ struct code *code_find(lua_State *L, struct transfer *transfer, int index, struc
     return owner->object;
 }
 
+void code_release_spares(struct transfer *transfer) {
+    for (; transfer->spare_references > 0; transfer->spare_references--)
+        counted_release(transfer->spare_code);
+    transfer->spare_code = NULL;
+}
+
+void code_reclaim(struct transfer *transfer, struct message *message) {
+    if (message->holds_objects || !message->references_end) return;
+    struct reference reference;
+    memcpy(&reference, message->data + message->references_end - sizeof reference, sizeof reference);
+    if (reference.previous_end) return;
+    if (unlikely(transfer->spare_code != reference.object)) code_release_spares(transfer);
+    transfer->spare_code = reference.object;
+    transfer->spare_references++;
+    message->references_end = 0;
+}
+
 /* ---- Receiving ---- */
 
 /* Pushes what is cached under `key`, or nothing. */

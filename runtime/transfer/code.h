@@ -32,6 +32,16 @@ static inline struct code *code_of(lua_State *L, struct transfer *transfer, int 
                                                                   : code_find(L, transfer, index, recent);
 }
 
+/* A reference for a message. Submitting one function again and again then changes no shared count. */
+static inline void *code_retain(struct transfer *transfer, struct code *code) {
+    if (transfer->spare_code != code) return counted_retain(code);
+    if (--transfer->spare_references == 0) transfer->spare_code = NULL;
+    return code;
+}
+/* Takes the reference of a message that is not used again, if it has only one and that is to code. */
+void code_reclaim(struct transfer *transfer, struct message *message);
+void code_release_spares(struct transfer *transfer);
+
 /* Pushes a new closure whose upvalues the caller must set. Raises. */
 void code_push_closure(lua_State *L, struct transfer *transfer, const struct code *code);
 /* For code that captures nothing but its globals: pushes a closure on _G, the same one each time. Raises. */

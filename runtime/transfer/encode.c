@@ -94,7 +94,7 @@ static bool is_bare(struct encoder *encoder, const struct code *code, int index)
 
 static void write_code(struct encoder *encoder, enum tag tag, struct code *code, int index) {
     begin_reference(encoder, tag);
-    end_reference(encoder, &code_type, counted_retain(code));
+    end_reference(encoder, &code_type, code_retain(encoder->transfer, code));
     if (index == encoder->encoding->first) encoder->encoding->code = code;
 }
 

@@ -1,6 +1,6 @@
 #include "transfer/transfer.h"
 
-#include "layout/layout.h"
+#include "transfer/code.h"
 
 static const char transfer_key, owner_key;
 
@@ -73,7 +73,9 @@ void release_owners(lua_State *L, int reference) {
 }
 
 static int l_close(lua_State *L) {
-    return release_owners(L, ((struct transfer *)lua_touserdata(L, 1))->codes), 0;
+    struct transfer *transfer = lua_touserdata(L, 1);
+    code_release_spares(transfer);
+    return release_owners(L, transfer->codes), 0;
 }
 
 void **push_owner(lua_State *L) {

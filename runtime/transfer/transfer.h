@@ -25,6 +25,8 @@ struct transfer {
     int codes, code_anchors;                       /* code.c: what has been dumped */
     int factories;                                 /* code.c: what has been loaded */
     size_t factory_bytes;
+    struct code *spare_code; /* code.c: references that messages gave back */
+    size_t spare_references;
     int names, scanned, sources, loaded; /* names.c */
     int loaders;                         /* module name -> its preload function, where a stub stands in */
     const void *loaded_table;
