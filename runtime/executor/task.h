@@ -89,7 +89,7 @@ struct task {
     uint8_t kind;
     bool detached;   /* it never had a future */
     bool keeps_call; /* shutdown_now is handing it back */
-    uint8_t slack;   /* between its allocation and its start */
+    uint8_t lines;   /* its size, if it is in its pool's pages */
 };
 
 static inline luapool_task_status word_status(unsigned word) { return word & TASK_STATUS_MASK; }
@@ -113,9 +113,9 @@ static inline void task_prefetch(const struct task *task) {
     }
 }
 
-/* All four, for the thread that reads the outcome or fills it again. */
+/* All four, for the thread that reads the outcome or fills it again. Accepts NULL. */
 static inline void task_prefetch_back(const struct task *task) {
-    for (ptrdiff_t i = 0; i < 4; i++) os_prefetch_for_write((const char *)task + i * OS_CACHE_LINE);
+    for (uintptr_t i = 0; task && i < 4; i++) os_prefetch_for_write((const char *)task + i * OS_CACHE_LINE);
 }
 
 /* For a holder. If it is the only one, nobody else can become one. */

@@ -6,11 +6,6 @@
 #include "executor/pool.h"
 #include "state/state.h"
 
-struct job_cache {
-    luapool_future *jobs[2]; /* with nothing after them, and with room for a schedule */
-    size_t count;
-};
-
 /* A handle is a reference that keeps the pool open; all handles together own one executor reference. */
 struct luapool_pool {
     struct pool pool;
@@ -26,11 +21,13 @@ struct luapool_pool {
     struct inbox inbox; /* for luapool_future_on_poll */
 
     _Alignas(OS_CACHE_LINE) atomic_size_t handles;
-    struct lock cache_lock; /* guards the next two */
-    struct job_cache cache;
+    struct lock pages_lock; /* guards the next two */
     size_t jobs_out;
+    struct pages pages;
 
-    _Alignas(OS_CACHE_LINE) struct job_cache owners_cache; /* only the owner uses it, so it needs no lock */
+    /* Only the owner uses these, so they need no lock: jobs with nothing after them, and with a schedule. */
+    _Alignas(OS_CACHE_LINE) luapool_future *kept_jobs[2];
+    size_t kept_count;
 
     _Alignas(OS_CACHE_LINE) struct lock lock; /* guards what follows */
     struct state *spares;                     /* for guests */
@@ -109,13 +106,12 @@ luapool_status options_resolve(const luapool_options *options, struct settings *
                                struct sizing *sizing);
 luapool_status task_options_check(const luapool_task_options *options);
 
-/* job_memory.c: jobs start on a cache line, and those of the two usual sizes are kept for reuse */
-/* Sets only task.slack. `by_owner` says that the caller is the state that made the pool. */
+/* job_memory.c: jobs start on a cache line */
+/* Sets only task.lines. `by_owner` says that the caller is the state that made the pool. */
 luapool_future *job_allocate(luapool_pool *pool, size_t extra, bool by_owner);
 void job_free(luapool_future *job, bool by_owner);
 /* For the owner, once the pool is shut down. */
 void jobs_leave_owner(luapool_pool *pool);
-void jobs_free_cached(luapool_pool *pool);
 
 /* job.c */
 /* With one reference, and not yet submitted. `options` may be NULL. */

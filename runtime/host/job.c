@@ -44,7 +44,7 @@ luapool_status job_new(luapool_pool *pool, enum job_kind kind, const luapool_tas
                               .silent = kind == JOB_PRESTART,
                               .blocks = kind == JOB_CHUNK,
                               .kind = (uint8_t)kind,
-                              .slack = job->task.slack};
+                              .lines = job->task.lines};
     job->failure = NULL;
     job->name = name_size ? memcpy(extra + chunk_size + schedule_size, options->name, name_size) : NULL;
     if (kind == JOB_LUA || kind == JOB_CHUNK) {

@@ -9,7 +9,7 @@ void pool_destroy(struct pool *executor) {
     struct state_config *config = &pool->config;
     census_remove(pool);
     notice_drops(pool);
-    jobs_free_cached(pool);
+    pages_trim(&pool->pages);
     inbox_clear(&pool->inbox, NULL); /* empty: a letter holds a reference to the pool */
     counted_release(pool->init_failure);
     counted_release(config->environment);
@@ -97,6 +97,7 @@ luapool_status luapool_pool_new(const luapool_options *options, luapool_pool **r
     memset(pool, 0, sizeof *pool);
     pool->id = ++last_id;
     pool->handles = 1;
+    pages_init(&pool->pages);
     list_init(&pool->census);
     list_init(&pool->failed);
     inbox_init(&pool->inbox);

@@ -93,7 +93,7 @@ static long group_quota(char *group, bool unified, long cpus) {
         long allowed = quota[0] && period[0] ? (quota[0] + period[0] - 1) / period[0] : cpus;
         if (allowed < cpus) cpus = allowed;
         char *slash = strrchr(group, '/');
-        if (!slash) return cpus;
+        if (!slash || strcmp(group, "/") == 0) return cpus;
         *slash = '\0';
     }
 }

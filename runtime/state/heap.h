@@ -6,10 +6,10 @@
 #ifndef LUAPOOL_HEAP_H
 #define LUAPOOL_HEAP_H
 
-#include "executor/list.h"
+#include "executor/pages.h"
 #include "luapool.h"
 
-enum { HEAP_GRAIN = 16, HEAP_CLASSES = 96, HEAP_HARMLESS = 2 };
+enum { HEAP_HARMLESS = 2 };
 
 struct heap {
     size_t used, limit;
@@ -19,9 +19,7 @@ struct heap {
     void *last_userdata;                 /* not yet judged: its metatable is set after it is allocated */
     const void *harmless[HEAP_HARMLESS]; /* metatables whose finalizers no task can observe */
     const luapool_host *host;
-    struct link pages[HEAP_CLASSES]; /* those with a free block, the current one first */
-    struct link spare;
-    size_t page_count, spare_count;
+    struct pages pages;
 };
 
 void heap_init(struct heap *heap, const luapool_host *host);
@@ -31,7 +29,5 @@ void *heap_allocate(void *heap, void *block, size_t old_size, size_t new_size);
 bool heap_made_finalizable(struct heap *heap);
 /* A counted reference to the block of a long string, or NULL. */
 void *heap_borrow(const struct heap *heap, const char *string, size_t size);
-/* Gives the empty pages back. After lua_close, that is all of them. */
-void heap_trim(struct heap *heap);
 
 #endif

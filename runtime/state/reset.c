@@ -233,6 +233,6 @@ bool state_reset(struct state *state, struct runner *runner) {
 bool state_tidy(struct state *state, struct runner *runner) {
     bool much_garbage = state->heap.used > 2 * state->settled_bytes + GARBAGE_WORTH_COLLECTING;
     if (state->made_handle || much_garbage) protect(state, runner, l_tidy);
-    if (much_garbage) heap_trim(&state->heap);
+    if (much_garbage) pages_trim(&state->heap.pages);
     return !state->doomed;
 }

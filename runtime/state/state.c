@@ -197,6 +197,6 @@ void state_close(struct state *state) {
     counted_release(state->environment);
     message_clear(&state->warning);
     watch_free(&state->watch);
-    heap_trim(&state->heap);
+    pages_trim(&state->heap.pages);
     free(state);
 }

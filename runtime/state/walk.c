@@ -73,10 +73,11 @@ static void mark(const struct walker *walker, int object) {
 /* Pops a value, and puts it in the backlog if it is new and has insides. */
 static void reach(struct walker *walker) {
     lua_State *L = walker->L;
-    int object = lua_gettop(L), type = lua_type(L, object);
+    int type = lua_type(L, -1);
     bool has_insides =
-        type == LUA_TTABLE || (walker->mode != WALK_EXEMPT_DATA && !lua_iscfunction(L, object) &&
-                               (type == LUA_TFUNCTION || type == LUA_TUSERDATA));
+        type == LUA_TTABLE || (walker->mode != WALK_EXEMPT_DATA &&
+                               (type == LUA_TFUNCTION ? !lua_iscfunction(L, -1) : type == LUA_TUSERDATA));
+    int object = lua_gettop(L);
     if (has_insides && raw_lookup(L, walker->seen, object) == LUA_TNIL) {
         mark(walker, object);
         lua_pushvalue(L, object);
@@ -128,6 +129,7 @@ static void walk_table(struct walker *walker, int table) {
             if (!layout_known) walker->watch->bytes += sizeof(struct raw_node);
         }
         reach(walker);
+        if (lua_type(L, -1) <= LUA_TSTRING) continue;
         lua_pushvalue(L, -1);
         reach(walker);
     }

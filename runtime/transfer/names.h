@@ -30,7 +30,7 @@ void names_forget_all(lua_State *L, struct transfer *transfer);
 static inline void names_forget_fingerprint(struct transfer *transfer) {
     if (transfer->loaded_fingerprint) transfer->loaded_fingerprint = 1;
 }
-/* Names what is in a module that a C library has just built. */
+/* Names what is in a module that a C library has just built, and that has no Lua functions. */
 void names_add_module(lua_State *L, struct transfer *transfer, const char *name, int module);
 /* Whether the Lua function at `index` comes from a module's source. */
 bool names_may_own(lua_State *L, struct transfer *transfer, int index);

@@ -220,11 +220,11 @@ static void walk(struct survey *survey) {
 }
 
 /* Names all that the roots lead to, and empties their list. */
-static void finish(struct survey *survey, const struct transfer *transfer) {
+static void finish(struct survey *survey, const struct transfer *transfer, bool may_own_lua_code) {
     lua_State *L = survey->L;
     lua_newtable(L);
     survey->scouted = lua_gettop(L);
-    walk(survey);
+    if (may_own_lua_code) walk(survey);
     survey->scouted = 0;
     walk(survey);
     push_registered(L, transfer->scanned);
@@ -288,7 +288,7 @@ static void add_standard_library(struct survey *survey, const struct transfer *t
     lua_settop(L, top);
     name_iterator(survey, loaded, LUA_GNAME, "ipairs");
     name_iterator(survey, loaded, "utf8", "codes");
-    finish(survey, transfer);
+    finish(survey, transfer, false);
 }
 
 void names_refresh(lua_State *L, struct transfer *transfer) {
@@ -308,7 +308,7 @@ void names_refresh(lua_State *L, struct transfer *transfer) {
         origin_push_of(L, transfer, lua_tostring(L, module - 1));
         add_root(&survey, lua_tostring(L, module - 1), module);
     }
-    if (lua_rawlen(L, survey.roots) > 0) finish(&survey, transfer);
+    if (lua_rawlen(L, survey.roots) > 0) finish(&survey, transfer, true);
     lua_settop(L, top);
     transfer->loaded_fingerprint = fingerprint;
 }
@@ -325,7 +325,7 @@ void names_add_module(lua_State *L, struct transfer *transfer, const char *name,
     struct survey survey = begin(L, transfer);
     origin_push(L, ORIGIN_LIBRARY);
     add_root(&survey, name, module);
-    finish(&survey, transfer);
+    finish(&survey, transfer, false);
     lua_settop(L, top);
 }
 
