@@ -116,7 +116,7 @@ bool future_shed_job(struct future_handle *future) {
     /* Futures are mostly read in the order that they were made, and a worker has a later one's lines. */
     const struct roster_entry *entries = context->roster.entries,
                               *later = &entries[entries[future->entry].next];
-    if (later != entries && later->job) task_prefetch_back(&later->job->task);
+    task_prefetch_back(later != entries && later->job ? &later->job->task : &job->task);
     if (job->results.size > sizeof future->results || job->results.references_end || job->chunk) return false;
     memcpy(future->results, job->results.data, sizeof future->results);
     if (future->remembered || job_pool(job)->owner != context->id || job_has_own_name(job)) return true;

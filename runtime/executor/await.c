@@ -3,7 +3,7 @@
 
 #include "executor/pool.h"
 
-enum { HEAD_START_STEPS = 48 };
+enum { LONGEST_HEAD_START = 48 };
 
 /* The unsettled parent that `task` waits for, or NULL. Under pool->lock. */
 static struct task *awaited_parent(const struct task *task) {
@@ -68,11 +68,14 @@ static bool is_over(const struct task *task, bool until_stopped) {
     return until_stopped ? word & TASK_STOPPED : word_settled(word);
 }
 
+/* Each look takes the task's cache line from its worker, so the first comes when three tasks in four
+ * have lately been over, or after about a microsecond. */
 static bool spin_until_over(const struct task *task, bool until_stopped) {
-    struct pool *pool = task->pool;
-    if (!peek(&pool->awaited)) poke(&pool->awaited, true);
-    /* Watching each task of a stream as it runs would take the cache lines from the worker. */
-    for (int i = peek(&pool->queue.newest) == task ? 0 : HEAD_START_STEPS; i > 0; i--) os_relax();
+    unsigned *head_start = &this_thread.head_start; /* in quarters of a step */
+    if (!peek(&task->pool->awaited)) poke(&task->pool->awaited, true);
+    for (unsigned i = *head_start / 4; i > 0; i--) os_relax();
+    if (is_over(task, until_stopped)) return *head_start -= *head_start > 0, spin_won();
+    if (*head_start < 4 * LONGEST_HEAD_START) *head_start += 3;
     for (struct spin spin = {0}; !is_over(task, until_stopped);)
         if (!spin_again(&spin)) return false;
     return spin_won();

@@ -23,7 +23,7 @@ struct queue {
     _Alignas(OS_CACHE_LINE) _Atomic uint64_t tail;
     _Atomic uint64_t ranked_in;        /* ever; stored after `arrivals` */
     struct schedule *_Atomic arrivals; /* ranked tasks that a worker has yet to move into `ranked` */
-    struct task *_Atomic newest;       /* a hint: it may have been freed */
+    struct task *_Atomic newest;       /* only ever prefetched */
 
     /* The workers' side. Storing `head` releases the slots before it to queue_put. */
     _Alignas(OS_CACHE_LINE) struct lock take_lock;

@@ -4,13 +4,18 @@
 
 OS_THREAD_LOCAL struct thread this_thread;
 
+/* Longer than a wake-up, so that two threads that have been parking can get back to spinning. */
+#define SPIN_TIME (100 * MICROSECONDS)
+
 enum { NO_PERMIT, PERMIT, PARKED };
 
 void thread_park(nanos deadline) {
     atomic_uint *permit = &this_thread.permit;
     unsigned expected = NO_PERMIT;
+nanos start = os_now();
     if (atomic_compare_exchange_strong(permit, &expected, PARKED)) os_sleep_on(permit, PARKED, deadline);
     atomic_exchange(permit, NO_PERMIT);
+this_thread.slept_long = os_now() - start > 2 * SPIN_TIME;
 }
 
 atomic_uint *thread_permit(struct thread *thread) {
@@ -44,8 +49,7 @@ luapool_status wait_sleep(const struct wait *wait) {
 
 /* ---- Spinning ---- */
 
-/* Longer than a wake-up, so that two threads that have been parking can get back to spinning. */
-#define SPIN_TIME (100 * MICROSECONDS)
+
 enum { MISSES_FORGIVEN = 2, RETRY_EVERY = 32 };
 
 static atomic_bool spinning_allowed;
@@ -55,7 +59,7 @@ void spin_allow(bool allowed) { poke(&spinning_allowed, allowed); }
 bool spin_has_time(struct spin *spin) {
     unsigned misses = this_thread.spin_misses;
     if (spin->until == 0 && peek(&spinning_allowed) &&
-        (misses < MISSES_FORGIVEN || misses % RETRY_EVERY == 0))
+        (misses < MISSES_FORGIVEN || (misses % RETRY_EVERY == 0 && !this_thread.slept_long)))
         spin->until = os_now() + SPIN_TIME;
     if (spin->until != 0 && os_now() < spin->until) return true;
     this_thread.spin_misses++;

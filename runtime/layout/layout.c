@@ -162,31 +162,34 @@ void snapshot_free(struct snapshot *snapshot) {
 
 /* Most tables are a few hundred bytes, where calling memcmp costs as much as comparing. Four nodes are three
  * vectors. */
+#define FOUR_NODES(i) ((now[i] ^ then[i]) | (now[i + 1] ^ then[i + 1]) | (now[i + 2] ^ then[i + 2]))
+
 __attribute__((always_inline)) static inline bool same_nodes(const struct snapshot *snapshot) {
-    if (snapshot->node_bytes == sizeof(struct raw_node))
-        return memcmp(snapshot->nodes, snapshot->bytes, sizeof(struct raw_node)) == 0;
-    if (snapshot->node_bytes == 2 * sizeof(struct raw_node))
-        return memcmp(snapshot->nodes, snapshot->bytes, 2 * sizeof(struct raw_node)) == 0;
     const vector *now = (const void *)snapshot->nodes, *then = (const void *)snapshot->bytes;
-    vector different = {0};
-    for (const vector *end = then + snapshot->node_bytes / sizeof(vector); then < end; now += 3, then += 3)
-        different |= (now[0] ^ then[0]) | (now[1] ^ then[1]) | (now[2] ^ then[2]);
-    return (different[0] | different[1] | different[2] | different[3]) == 0;
+    size_t bytes = snapshot->node_bytes;
+    if (bytes == sizeof(struct raw_node)) return memcmp(now, then, sizeof(struct raw_node)) == 0;
+    if (bytes == 2 * sizeof(struct raw_node)) return memcmp(now, then, 2 * sizeof(struct raw_node)) == 0;
+    vector different = FOUR_NODES(0);
+    if (bytes > 4 * sizeof(struct raw_node)) different |= FOUR_NODES(3);
+    for (size_t i = 6; i < bytes / sizeof(vector); i += 6) different |= FOUR_NODES(i) | FOUR_NODES(i + 3);
+    different |= (vector){different[2], different[3], different[0], different[1]};
+return (different[0] | different[1]) == 0;
+}
+
+__attribute__((always_inline)) static inline bool same_elements(const struct snapshot *snapshot) {
+    return likely(snapshot->array_bytes == 0) ||
+           memcmp(snapshot->array, snapshot->bytes + snapshot->node_bytes, snapshot->array_bytes) == 0;
 }
 
 __attribute__((always_inline)) static inline size_t first_changed(const struct snapshot *snapshots,
                                                                   size_t count) {
-    const struct snapshot *snapshot = snapshots;
-    for (const struct snapshot *end = snapshots + count; snapshot < end; snapshot++) {
-        if (unlikely(!snapshot_same_header(snapshot))) {
-            if (snapshot->table) break;
-        } else if (!same_nodes(snapshot) ||
-                   (snapshot->array_bytes && memcmp(snapshot->array, snapshot->bytes + snapshot->node_bytes,
-                                                    snapshot->array_bytes) != 0)) {
-            break;
-        }
+    size_t i = 0;
+    for (const struct snapshot *snapshot = snapshots; i < count; i++, snapshot++) {
+        bool same = likely(snapshot_same_header(snapshot)) ? same_nodes(snapshot) && same_elements(snapshot)
+                                                           : !snapshot->table;
+        if (unlikely(!same)) break;
     }
-    return (size_t)(snapshot - snapshots);
+    return i;
 }
 
 OS_WIDE_VECTORS static size_t first_changed_wide(const struct snapshot *snapshots, size_t count) {

@@ -60,6 +60,13 @@ static inline int64_t os_ticks(void) {
     return os_now();
 #endif
 }
+/* For the start of a short interval: it waits for the instructions before it, which may be slow. */
+static inline int64_t os_ticks_in_order(void) {
+#ifdef __x86_64__
+    __builtin_ia32_lfence();
+#endif
+    return os_ticks();
+}
 double os_tick_seconds(void);
 
 /* One step of a spin loop. */

@@ -222,7 +222,7 @@ static void warn_if_slow(struct state *state, const struct runner *runner, int64
 bool state_reset(struct state *state, struct runner *runner) {
     if (!state->needs_reset) return true;
     bool large = state->watch.bytes >= LARGE_BASELINE;
-    int64_t start = large || state->tasks_run % TIMED_EVERY == 1 ? os_ticks() : 0;
+    int64_t start = large || state->tasks_run % TIMED_EVERY == 1 ? os_ticks_in_order() : 0;
     if (unlikely(!reset_quickly(state)) && !state->doomed && !state->fragile) protect(state, runner, l_reset);
     state->needs_reset = false;
     if (unlikely(start)) runner->reset_ticks = os_ticks() - start + 1;
