@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { SMALLEST_RING = 256, AHEAD = 4 };
+enum { SMALLEST_RING = 256, AHEAD = 4, SLOTS_AHEAD = 24 };
 
 static struct task **slot(const struct queue *queue, uint64_t position) {
     return &queue->ring[position & (queue->ring_size - 1)];
@@ -76,6 +76,7 @@ bool queue_put(struct queue *queue, struct task *task) {
         }
         task->place = PLACE_RING;
         *slot(queue, queue->next_slot) = task;
+        os_prefetch_for_write(slot(queue, queue->next_slot + SLOTS_AHEAD));
         poke(&queue->newest, task);
         atomic_store_explicit(&queue->tail, ++queue->next_slot, memory_order_release);
     }

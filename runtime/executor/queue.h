@@ -21,9 +21,11 @@ struct queue {
 
     /* What idle workers watch. Storing `tail` releases the slot and the task to queue_take. */
     _Alignas(OS_CACHE_LINE) _Atomic uint64_t tail;
-    _Atomic uint64_t ranked_in;        /* ever; stored after `arrivals` */
+    struct task *_Atomic newest; /* only ever prefetched */
+
+    /* Every take reads these, so they are not beside `tail`. */
+    _Alignas(OS_CACHE_LINE) _Atomic uint64_t ranked_in; /* ever; stored after `arrivals` */
     struct schedule *_Atomic arrivals; /* ranked tasks that a worker has yet to move into `ranked` */
-    struct task *_Atomic newest;       /* only ever prefetched */
 
     /* The workers' side. Storing `head` releases the slots before it to queue_put. */
     _Alignas(OS_CACHE_LINE) struct lock take_lock;

@@ -12,10 +12,10 @@ enum { NO_PERMIT, PERMIT, PARKED };
 void thread_park(nanos deadline) {
     atomic_uint *permit = &this_thread.permit;
     unsigned expected = NO_PERMIT;
-nanos start = os_now();
+    nanos start = os_now();
     if (atomic_compare_exchange_strong(permit, &expected, PARKED)) os_sleep_on(permit, PARKED, deadline);
     atomic_exchange(permit, NO_PERMIT);
-this_thread.slept_long = os_now() - start > 2 * SPIN_TIME;
+    this_thread.slept_long = os_now() - start > 2 * SPIN_TIME;
 }
 
 atomic_uint *thread_permit(struct thread *thread) {
@@ -48,7 +48,6 @@ luapool_status wait_sleep(const struct wait *wait) {
 }
 
 /* ---- Spinning ---- */
-
 
 enum { MISSES_FORGIVEN = 2, RETRY_EVERY = 32 };
 

@@ -12,9 +12,9 @@ struct thread {
     atomic_uint permit;
     struct runner *volatile runner; /* the innermost, or NULL; also read by the signal handler */
     unsigned spin_misses;           /* spins in a row that ended in parking */
-    unsigned head_start; /* await.c */
-bool slept_long; /* the last time, so no spin would have lasted */
-struct listener *deferred, *last_deferred;
+    unsigned head_start;            /* await.c */
+    bool slept_long;                /* the last time, so no spin would have lasted */
+    struct listener *deferred, *last_deferred;
     bool running_deferred;
 };
 

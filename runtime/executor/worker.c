@@ -23,6 +23,7 @@ struct worker {
     struct link parked; /* in pool->parked; guarded by pool->lock, as is `idle_since` */
     nanos idle_since;
     bool looking;
+    bool saw_more;    /* its last take left tasks behind, so it need not read the submitters' side */
     bool streaming;   /* it has found a task waiting without looking for one */
     nanos sampled_at; /* when it last read how many tasks had departed */
     uint64_t sampled;
@@ -101,10 +102,9 @@ static bool take(struct worker *worker) {
     lock_acquire(&queue->take_lock);
     struct task *task = queue_take(queue);
     if (task) runner_assign(&worker->runner, task);
-    bool more = peek(&queue->head) != queue->tail_seen || queue->ranked.count > 0;
+    worker->saw_more = peek(&queue->head) != queue->tail_seen || queue->ranked.count > 0;
     lock_release(&queue->take_lock);
     if (!task) return false;
-    if (more) worker->streaming = true;
     if (unlikely(atomic_load(&pool->bytes_wanted))) pool_signal_room(pool);
     if (stop_looking(worker)) hand_on(pool);
     return true;
@@ -189,7 +189,10 @@ static bool find_work(struct worker *worker) {
     struct pool *pool = worker->runner.pool;
     for (bool was_busy = true;; was_busy = false) {
         if (likely(!peek(&pool->surplus))) {
-            if (queue_has_work(&pool->queue) && take(worker)) return worker->streaming |= was_busy, true;
+            if ((worker->saw_more || queue_has_work(&pool->queue)) && take(worker)) {
+                worker->streaming |= was_busy;
+                return true;
+            }
             if (look(worker)) return true;
         }
         if (was_busy) {

@@ -173,7 +173,7 @@ __attribute__((always_inline)) static inline bool same_nodes(const struct snapsh
     if (bytes > 4 * sizeof(struct raw_node)) different |= FOUR_NODES(3);
     for (size_t i = 6; i < bytes / sizeof(vector); i += 6) different |= FOUR_NODES(i) | FOUR_NODES(i + 3);
     different |= (vector){different[2], different[3], different[0], different[1]};
-return (different[0] | different[1]) == 0;
+    return (different[0] | different[1]) == 0;
 }
 
 __attribute__((always_inline)) static inline bool same_elements(const struct snapshot *snapshot) {
