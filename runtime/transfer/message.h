@@ -4,6 +4,7 @@
 #define LUAPOOL_MESSAGE_H
 
 #include <stdatomic.h>
+#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -42,11 +43,15 @@ static inline uint8_t *message_room(struct message *message, size_t more) {
 /* For a message that is used as a plain buffer. False if out of memory. */
 bool message_append(struct message *message, const void *bytes, size_t size);
 
-/* Takes over one reference to `object`. The room must be there. */
+/* Takes over one reference to `object`. The room must be there. Copying a whole struct would read its fields
+ * back in wider pieces, which waits for every earlier store. */
 static inline void message_add_reference(struct message *message, const luapool_type *type, void *object) {
-    struct reference reference = {type, object, message->references_end};
-    memcpy(message->data + message->size, &reference, sizeof reference);
-    message->size += sizeof reference;
+    uint8_t *at = message->data + message->size;
+    size_t previous_end = message->references_end;
+    memcpy(at + offsetof(struct reference, type), (const void *)&type, sizeof(void *));
+    memcpy(at + offsetof(struct reference, object), (const void *)&object, sizeof object);
+    memcpy(at + offsetof(struct reference, previous_end), &previous_end, sizeof previous_end);
+    message->size += sizeof(struct reference);
     message->references_end = message->size;
 }
 
