@@ -166,6 +166,13 @@ int64_t pool_waiting(struct pool *pool) {
     return waiting;
 }
 
+int64_t pool_expiries(struct pool *pool) {
+    lock_acquire(&pool->lock);
+    int64_t expiries = pool->expiries;
+    lock_release(&pool->lock);
+    return expiries;
+}
+
 void pool_each_running(struct pool *pool, void (*visit)(struct task *, void *), void *context) {
     lock_acquire(&pool->lock);
     list_each(link, &pool->runners) {

@@ -105,6 +105,11 @@ static inline enum reason task_reason(const struct task *task) {
     return (task_word(task) & TASK_REASON_MASK) >> TASK_REASON_SHIFT;
 }
 
+/* The task whose outcome this one has: itself, or the ancestor that it took a failure from. */
+static inline struct task *task_origin(const struct task *task) {
+    return task_reason(task) == REASON_PARENT ? task->schedule->origin : (struct task *)task;
+}
+
 /* A runner writes the first two cache lines of a task, and reads the next two. Accepts any address. */
 static inline void task_prefetch(const struct task *task) {
     for (uintptr_t i = 0; i < 4; i++) {

@@ -66,8 +66,7 @@ static void parent_settled(struct listener *listener) {
     lock_acquire(&pool->lock);
     if (task->place == PLACE_HELD && !task_settled(task)) {
         luapool_task_status status = task_status(schedule->parent);
-        struct task *parent = schedule->parent;
-        schedule->origin = task_reason(parent) == REASON_PARENT ? parent->schedule->origin : parent;
+        schedule->origin = task_origin(schedule->parent);
         timer_unhold_locked(pool, task);
         if (status == LUAPOOL_DONE)
             pool_enqueue_promised_locked(pool, task);

@@ -163,7 +163,6 @@ static void drop_task(struct task *task) {
     job_drop_call((luapool_future *)task);
     if (likely(!schedule)) return;
     if (schedule->period) notice_failure((luapool_future *)task, false);
-    if (task_reason(task) == REASON_PARENT) future_mark_read((luapool_future *)schedule->parent);
     if (task_reason(task) != REASON_NONE) return; /* it may still be listening to its parent */
     task_release(schedule->parent);
     schedule->parent = NULL;

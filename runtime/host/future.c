@@ -11,6 +11,7 @@ void luapool_future_release(luapool_future *future) {
 }
 
 bool future_mark_read(luapool_future *job) {
+    job = (luapool_future *)task_origin(&job->task);
     unsigned word = task_flag(&job->task, TASK_READ);
     if (!(word & TASK_READ) && word_status(word) == LUAPOOL_EXPIRED) job_pool(job)->expiries_read++;
     return !(word & TASK_READ);
@@ -92,7 +93,7 @@ const struct failure *future_describe(const luapool_future *job, luapool_error *
         [REASON_BURIED] = {"a subtask that ran on its thread could not be stopped", NULL},
         [REASON_NO_THREAD] = {"cannot start a worker thread", NULL},
     };
-    if (task_reason(&job->task) == REASON_PARENT) job = (const luapool_future *)job->task.schedule->origin;
+    job = (const luapool_future *)task_origin(&job->task);
     enum reason reason = task_reason(&job->task);
     *error = (luapool_error){task_status(&job->task), reasons[reason].message, job->name, NULL,
                              reasons[reason].limit};

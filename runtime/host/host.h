@@ -37,6 +37,7 @@ struct luapool_pool {
     int64_t init_failed_at;
     struct link failed;            /* the jobs that have a failure */
     _Atomic int64_t expiries_read; /* an expired job may have no failure, so those are only counted */
+    atomic_int failures_being_reported;
     int64_t drops_unreported;
     nanos drops_reported_at;
     atomic_bool warned_of_nice;
@@ -148,7 +149,7 @@ void job_destroy(struct task *task);
 /* For a job that has settled other than as done. Returns its failure, or NULL if it did not fail by itself.
  */
 const struct failure *future_describe(const luapool_future *job, luapool_error *error);
-/* Returns whether it was unread. */
+/* Reads it for all the futures that share the failure. Returns whether it was unread. */
 bool future_mark_read(luapool_future *job);
 
 /* callbacks.c: nothing will poll again, so the pending callbacks run as their tasks settle. */
@@ -163,7 +164,7 @@ void pool_destroy(struct pool *pool);
 int64_t pool_stop(luapool_pool *pool, luapool_future **unstarted);
 
 /* notices.c: what nobody is there to be told */
-/* At its end, and also as soon as it settles if it is periodic. */
+/* At its end, and also sooner if it is periodic or its last holder is gone. */
 void notice_failure(luapool_future *job, bool at_end);
 /* The caller is about to drop its reference. */
 void notice_if_last_holder(luapool_future *job);

@@ -92,12 +92,13 @@ void job_drop_call(luapool_future *job) {
 }
 
 static inline void destroy(luapool_future *job, bool by_owner) {
+    /* While it is still in the list, so that an exit at any moment finds it there or in a report. */
+    if (unlikely(task_status(&job->task) > LUAPOOL_DONE)) notice_failure(job, true);
     if (unlikely(job->failure)) {
         lock_acquire(&job_pool(job)->lock);
         list_remove(&job->failed);
         lock_release(&job_pool(job)->lock);
     }
-    if (unlikely(task_status(&job->task) > LUAPOOL_DONE)) notice_failure(job, true);
     counted_release(job->failure);
     if (job->task.kind == JOB_LUA || job->task.kind == JOB_CHUNK) {
         if (unlikely(job->chunk)) counted_release(job->chunk->function);

@@ -5,8 +5,10 @@
 #include "host/host.h"
 
 #define DROPS_SUMMED_FOR (5 * SECONDS)
+#define EXIT_WAITS_FOR (5 * SECONDS)
 
 static _Atomic int64_t unread_failures;
+static OS_THREAD_LOCAL int own_reports; /* that this thread is in the middle of */
 
 int64_t notices_unread_failures(void) { return unread_failures; }
 
@@ -35,9 +37,10 @@ static void notice_drop(luapool_pool *pool, const luapool_error *error) {
         notice_drops(pool);
 }
 
+/* A failure that `next` passed on stays its origin's, which the followers keep alive. */
 static bool is_unread_failure(const luapool_future *job) {
     unsigned word = task_word(&job->task);
-    return !(word & TASK_READ) &&
+    return !(word & TASK_READ) && task_origin(&job->task) == &job->task &&
            (word_status(word) == LUAPOOL_FAILED || word_status(word) == LUAPOOL_EXPIRED);
 }
 
@@ -63,20 +66,33 @@ static void say_failure(luapool_future *job) {
 }
 
 void notice_failure(luapool_future *job, bool at_end) {
-    if (at_end && job->task.detached && task_status(&job->task) == LUAPOOL_REJECTED) {
+    luapool_pool *pool = job_pool(job);
+    luapool_task_status status = task_status(&job->task);
+    own_reports++;
+    pool->failures_being_reported++;
+    if (at_end && job->task.detached && status == LUAPOOL_REJECTED) {
         luapool_error error;
         future_describe(job, &error);
-        notice_drop(job_pool(job), &error);
+        notice_drop(pool, &error);
     }
-    luapool_task_status status = task_status(&job->task);
-    if (at_end ? is_unread_failure(job) : status == LUAPOOL_FAILED || status == LUAPOOL_EXPIRED)
-        say_failure(job);
-    if (at_end && is_unread_failure(job)) unread_failures += future_mark_read(job);
+    bool unread = at_end && is_unread_failure(job) && future_mark_read(job);
+    if (unread) unread_failures++;
+    if (at_end ? unread : status == LUAPOOL_FAILED || status == LUAPOOL_EXPIRED) say_failure(job);
+    pool->failures_being_reported--;
+    own_reports--;
+}
+
+/* The process must not end in the middle of another thread's report. Not for ever, because a host's `log`
+ * may need a lock that this thread holds; and not at all if `log` itself is exiting. */
+static void await_reports(const luapool_pool *pool) {
+    nanos deadline = os_now() + EXIT_WAITS_FOR;
+    while (pool->failures_being_reported > 0 && own_reports == 0 && os_now() < deadline)
+        thread_park(os_now() + MILLISECONDS);
 }
 
 void notice_if_last_holder(luapool_future *job) {
     if (task_has_one_holder(&job->task) && is_unread_failure(job) && !pool_forked(job->task.pool))
-        say_failure(job);
+        notice_failure(job, false);
 }
 
 /* ---- Work in progress ---- */
@@ -112,6 +128,15 @@ void notice_waiting(luapool_pool *pool) {
     notice_unfinished(pool, "the state is closing, and still waiting for");
 }
 
+static void notice_expiries(luapool_pool *pool) {
+    int64_t unread = pool_expiries(&pool->pool);
+    unread -= pool->expiries_read;
+    if (unread <= 0) return;
+    unread_failures += unread;
+    report(&pool->config.host, "%s: %" PRId64 " task%s expired, and nobody read that", pool->config.pool_name,
+           unread, unread == 1 ? "" : "s");
+}
+
 void notice_abandoned(luapool_pool *pool) {
     notice_unfinished(pool, "the program is exiting, and has abandoned");
     notice_drops(pool);
@@ -121,13 +146,8 @@ void notice_abandoned(luapool_pool *pool) {
         if (is_unread_failure(job)) notice_failure(job, true);
     }
     lock_release(&pool->lock);
-    luapool_stats stats;
-    pool_stats(&pool->pool, &stats);
-    int64_t expiries = stats.expired - pool->expiries_read;
-    if (expiries <= 0) return;
-    unread_failures += expiries;
-    report(&pool->config.host, "%s: %" PRId64 " task%s expired, and nobody read that", pool->config.pool_name,
-           expiries, expiries == 1 ? "" : "s");
+    notice_expiries(pool);
+    await_reports(pool);
 }
 
 void notice_stop(luapool_pool *pool, const char *why) {

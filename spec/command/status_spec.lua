@@ -1,4 +1,5 @@
 local command = require "spec.support.command"
+local support = require "spec.support"
 
 describe("the command's exit", function()
   it("waits for the tasks that the script left", function()
@@ -40,6 +41,7 @@ describe("the command's exit", function()
     ["a failure"] = "future = pool:submit(error, 'lost')" .. after("failed"),
     ["a collected failure"] = "pool:submit(error, 'lost') pool:close() collectgarbage() ",
     ["a failure of execute"] = "pool:execute(error, 'lost')" .. after("failed"),
+    ["a failure that next passed on"] = "future = pool:submit(error, 'lost'):next(print):next(print) future:wait() ",
     ["an expiry"] = "future = pool:submit({ time_limit = 0.01 }, luapool.sleep, 1000)"
       .. after("expired"),
   }
@@ -53,6 +55,26 @@ describe("the command's exit", function()
     end
   end
 
+  for status, source in pairs {
+    failed = "pool:execute(error, 'lost')",
+    expired = "pool:execute(luapool.sleep, 1000) pool:execute({ start_within = 0.01 }, print)",
+  } do
+    it("waits while another thread reports a task that " .. status, function()
+      -- Its stderr is a pipe that it has filled, so the report stays unwritten until this spec reads.
+      local child <close> = command.start("", [[local pool = luapool.single()
+        os.execute("dd if=/dev/zero of=/dev/fd/3 bs=4096 oflag=nonblock 3>&2 2>/dev/null")
+        ]] .. source .. after(status) .. [[
+        pool:cancel_all()
+        io.open("exiting", "w"):close()
+        os.exit(0)]], [[sh -c 'exec "$0" "$@" 2>&1']])
+      support.eventually(function() return os.remove(child.folder.path .. "/exiting") end)
+      child:await_blocked()
+      local result = child:finish()
+      assert.equal(1, result.status)
+      command.contains(result.stdout:gsub("%z", ""), status)
+    end)
+  end
+
   it("keeps a failing status that the script chose", function()
     assert.equal(9, command.run("", "local pool = luapool.single() " .. failures["a failure"] .. "os.exit(9)").status)
   end)
@@ -63,4 +85,11 @@ describe("the command's exit", function()
       pool:submit({ delay = 1000 }, print):cancel()]])
     assert.same({ status = 0, stdout = "", stderr = "" }, result)
   end)
+
+  for name, task in pairs { failure = "error, 'seen'", expiry = "{ time_limit = 0.01 }, luapool.sleep, 1000" } do
+    it("is 0 at os.exit just after the end of a chain gave its first task's " .. name, function()
+      local result = command.run("", "luapool.single():submit(" .. task .. "):next(print):next(print):try() os.exit(0)")
+      assert.same({ status = 0, stdout = "", stderr = "" }, result)
+    end)
+  end
 end)

@@ -25,6 +25,11 @@ describe("a failure that nobody read", function()
     it("is reported once when " .. when, function()
       assert.equal(1, count(reports(FAIL .. ending), "boom"))
     end)
+
+    it("is reported once for all its followers when " .. when, function()
+      local followers = "local a, b = future:next(print):next(print), future:next(print) a:wait() b:wait() "
+      assert.equal(1, count(reports(FAIL .. followers .. ending), "boom"))
+    end)
   end
 
   it("is reported if its future was dropped before the task ran", function()
@@ -50,10 +55,6 @@ describe("a failure that nobody read", function()
       ]] .. ending), "'slow' expired", "time_limit", late)
     end)
   end
-
-  it("is reported once for a chain", function()
-    assert.equal(1, count(reports(FAIL .. "future:next(print):next(print):wait()"), "boom"))
-  end)
 
   it("is reported for execute", function()
     stop.mentions(reports 'pool:execute({ name = "fired" }, error, "boom")', "jobs: task 'fired' failed: boom")
