@@ -81,20 +81,15 @@ lua-headers:
 		echo "luapool needs the headers of Lua 5.4, and found none. On Debian or Ubuntu install liblua5.4-dev," >&2; \
 		echo "or say where they are: make LUA_CFLAGS=-I/opt/lua/include LUA_LIBS='-L/opt/lua/lib -llua'" >&2; exit 1; }
 
-$(BUILD)/forget_preload.so: spec/support/forget_preload.c
+$(BUILD)/sanitizer_preload.so: spec/support/sanitizer_preload.c
 	@mkdir -p $(@D)
-	$(CC) -shared -fPIC -o $@ $<
-
-$(BUILD)/tsan.supp: spec/support/tsan.supp
-	@mkdir -p $(@D)
-	cp $< $@
+	$(CC) -D_GNU_SOURCE -Wall -Wextra -shared -fPIC -o $@ $< -ldl
 
 # Stock Lua with this build's module on its path, and its sanitizer loaded. LD_PRELOAD cannot hold a path
 # with a space in it, so the helper goes in by name.
 PRELOAD = LD_LIBRARY_PATH="$$here$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" \
-	TSAN_OPTIONS="suppressions=\"$$here/tsan.supp\" $${TSAN_OPTIONS:-}" \
-	LD_PRELOAD="$(SANITIZER_RUNTIME_$(SANITIZE)) forget_preload.so"
-$(BUILD)/lua: Makefile $(if $(SANITIZE),$(BUILD)/forget_preload.so $(BUILD)/tsan.supp)
+	LD_PRELOAD="$(SANITIZER_RUNTIME_$(SANITIZE)) sanitizer_preload.so"
+$(BUILD)/lua: Makefile $(if $(SANITIZE),$(BUILD)/sanitizer_preload.so)
 	@mkdir -p $(@D)
 	@command -v $(LUA) >/dev/null || { echo "$(LUA) was not found: name Lua 5.4 with LUA=..." >&2; exit 1; }
 	printf '#!/bin/sh\nhere="%s"\nLUA_CPATH="$$here/?.so;$${LUA_CPATH:-;}" %s exec "%s" "$$@"\n' \

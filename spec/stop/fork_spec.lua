@@ -10,6 +10,7 @@ local function in_forked_child(child)
     local gate, running = support.occupy(pool)
     local queued = pool:submit(string.upper, "queued")
     queued:on_done(function() print("parent callback") end)
+    stop.await_sleeping_threads() -- a sanitizer's allocator stays locked in the child if one was inside it
     local id = assert(probe.fork())
     if id == 0 then ]] .. child .. [[ return end
     local exited, how, status = probe.wait(id)

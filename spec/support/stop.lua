@@ -36,6 +36,24 @@ end
 
 stop.failure = pools.failure
 
+-- Waits until all the other threads of the process are asleep at once: none has run between two looks.
+function stop.await_sleeping_threads()
+  local own, earlier = support.read("/proc/thread-self/stat"):match("%d+"), nil
+  support.eventually(function()
+    local now, asleep = "", true
+    for id in require("lfs").dir("/proc/self/task") do
+      if tonumber(id) and id ~= own then
+        local status = support.read("/proc/self/task/" .. id .. "/status")
+        asleep = asleep and status:find("State:%s*S") ~= nil
+        now = now .. id .. status:match("voluntary_ctxt_switches:.*")
+      end
+    end
+    local still = asleep and now == earlier
+    earlier = asleep and now
+    return still
+  end, "the other threads to sleep")
+end
+
 stop.PRELUDE = 'local luapool, probe = require "luapool", require "stop_probe" '
   .. 'local support, stop = require "spec.support", require "spec.support.stop" '
 
