@@ -103,13 +103,11 @@ describe("on_full = abort", function()
 end)
 
 describe("on_full = caller_runs", function()
-  local function thread_id() return (support.read("/proc/thread-self/stat"):match("%d+")) end
-
   it("runs the task on the submitter's thread, as worker 0, before submit returns", function()
     local pool <close>, gate, queued = saturated("caller_runs")
-    local future = pool:submit(function() return luapool.worker_id(), thread_id() end)
+    local future = pool:submit(function() return luapool.worker_id(), support.thread_id() end)
     assert.same({ "done", "queued" }, pools.statuses { future, queued })
-    assert.same({ 0, thread_id() }, { future:get() })
+    assert.same({ 0, support.thread_id() }, { future:get() })
     assert.is_nil(luapool.worker_id())
     gate:close()
   end)

@@ -19,6 +19,8 @@ function support.read(path)
   return file:read("a")
 end
 
+function support.thread_id() return (support.read("/proc/thread-self/stat"):match("%d+")) end
+
 function support.write(path, text)
   local file <close> = assert(io.open(path, "wb"))
   assert(file:write(text))

@@ -38,7 +38,7 @@ stop.failure = pools.failure
 
 -- Waits until all the other threads of the process are asleep at once: none has run between two looks.
 function stop.await_sleeping_threads()
-  local own, earlier = support.read("/proc/thread-self/stat"):match("%d+"), nil
+  local own, earlier = support.thread_id(), nil
   support.eventually(function()
     local now, asleep = "", true
     for id in require("lfs").dir("/proc/self/task") do
