@@ -8,7 +8,7 @@ bool pool_settle_locked(struct pool *pool, struct task *task, luapool_task_statu
     if (word_settled(task_advance(task, status | (unsigned)reason << TASK_REASON_SHIFT | stopped)))
         return false;
     if (!task->silent) pool->tally.settled[status]++;
-    pool->expiries += status == LUAPOOL_EXPIRED && reason != REASON_PARENT;
+    pool->imposed[status] += reason != REASON_NONE && reason != REASON_PARENT;
     task_announce(task);
     return true;
 }

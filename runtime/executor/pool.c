@@ -166,11 +166,11 @@ int64_t pool_waiting(struct pool *pool) {
     return waiting;
 }
 
-int64_t pool_expiries(struct pool *pool) {
+int64_t pool_imposed(struct pool *pool, luapool_task_status status) {
     lock_acquire(&pool->lock);
-    int64_t expiries = pool->expiries;
+    int64_t count = pool->imposed[status];
     lock_release(&pool->lock);
-    return expiries;
+    return count;
 }
 
 void pool_each_running(struct pool *pool, void (*visit)(struct task *, void *), void *context) {

@@ -77,7 +77,6 @@ struct pool {
     uint64_t arrived, departed_seen; /* occupants ever, and a lower bound of queue.departed */
     size_t bytes_out_seen;
     int64_t submitted;
-    int64_t expiries; /* by a task's own limit, not its parent's */
     int parked_count, largest, stuck, helpers;
     int dismissals;              /* how many workers above core are to leave as soon as they are idle */
     nanos idle_counts_from;      /* the time-outs were last tightened then */
@@ -97,6 +96,7 @@ struct pool {
     bool has_exited, disowned;
     pthread_t last_exited; /* each thread that ends joins the one before it */
     struct tally tally;    /* of workers that have left, guests and cancellers */
+    int64_t imposed[LUAPOOL_EXPIRED + 1];
 
     _Alignas(OS_CACHE_LINE) struct lock listener_lock;
     struct queue queue;
@@ -125,7 +125,8 @@ luapool_status pool_configure(struct pool *pool, luapool_status (*change)(struct
                               const void *context);
 void pool_stats(struct pool *pool, luapool_stats *stats);
 int64_t pool_waiting(struct pool *pool);
-int64_t pool_expiries(struct pool *pool);
+/* How many tasks got that status from the pool, and not from their own run or their parent. */
+int64_t pool_imposed(struct pool *pool, luapool_task_status status);
 /* Calls `visit`, under the lock, for each task that is running. */
 void pool_each_running(struct pool *pool, void (*visit)(struct task *, void *), void *context);
 

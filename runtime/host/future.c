@@ -13,8 +13,9 @@ void luapool_future_release(luapool_future *future) {
 bool future_mark_read(luapool_future *job) {
     job = (luapool_future *)task_origin(&job->task);
     unsigned word = task_flag(&job->task, TASK_READ);
-    if (!(word & TASK_READ) && word_status(word) == LUAPOOL_EXPIRED) job_pool(job)->expiries_read++;
-    return !(word & TASK_READ);
+    if (word & TASK_READ) return false;
+    if (task_reason(&job->task) != REASON_NONE) job_pool(job)->imposed_read[word_status(word)]++;
+    return true;
 }
 
 luapool_task_status luapool_future_status(const luapool_future *future) {

@@ -35,8 +35,9 @@ struct luapool_pool {
     bool spares_closed;
     struct failure *init_failure; /* the fate of tasks queued before `init_failed_at` (ticks) */
     int64_t init_failed_at;
-    struct link failed;            /* the jobs that have a failure */
-    _Atomic int64_t expiries_read; /* an expired job may have no failure, so those are only counted */
+    struct link failed; /* the jobs that have a failure */
+    /* A job whose status the pool imposed may have no failure, so those are only counted. */
+    _Atomic int64_t imposed_read[LUAPOOL_EXPIRED + 1];
     atomic_int failures_being_reported;
     int64_t drops_unreported;
     nanos drops_reported_at;

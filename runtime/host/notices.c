@@ -128,13 +128,13 @@ void notice_waiting(luapool_pool *pool) {
     notice_unfinished(pool, "the state is closing, and still waiting for");
 }
 
-static void notice_expiries(luapool_pool *pool) {
-    int64_t unread = pool_expiries(&pool->pool);
-    unread -= pool->expiries_read;
+static void notice_imposed(luapool_pool *pool, luapool_task_status status) {
+    int64_t unread = pool_imposed(&pool->pool, status);
+    unread -= pool->imposed_read[status];
     if (unread <= 0) return;
     unread_failures += unread;
-    report(&pool->config.host, "%s: %" PRId64 " task%s expired, and nobody read that", pool->config.pool_name,
-           unread, unread == 1 ? "" : "s");
+    report(&pool->config.host, "%s: %" PRId64 " task%s %s, and nobody read that", pool->config.pool_name,
+           unread, unread == 1 ? "" : "s", task_status_names[status]);
 }
 
 void notice_abandoned(luapool_pool *pool) {
@@ -146,7 +146,8 @@ void notice_abandoned(luapool_pool *pool) {
         if (is_unread_failure(job)) notice_failure(job, true);
     }
     lock_release(&pool->lock);
-    notice_expiries(pool);
+    notice_imposed(pool, LUAPOOL_FAILED);
+    notice_imposed(pool, LUAPOOL_EXPIRED);
     await_reports(pool);
 }
 

@@ -75,6 +75,27 @@ describe("the command's exit", function()
     end)
   end
 
+  for reading, expected in pairs {
+    wait = { status = 1, stdout = "", stderr = "luapool: pool-1: 1 task failed, and nobody read that\n" },
+    try = { status = 0, stdout = "", stderr = "" },
+  } do
+    it(("is %d at os.exit after %s on a task that a stuck subtask failed"):format(expected.status, reading), function()
+      assert.same(expected, command.run("", [[local pool = luapool.single()
+        local entered, subtasks = luapool.channel(), luapool.channel()
+        local future = pool:submit(function()
+          local subtask = pool:submit(function()
+            setmetatable({}, { __gc = function() entered:send(true) while true do end end })
+            collectgarbage()
+          end)
+          subtasks:send(subtask)
+          subtask:wait()
+        end)
+        entered:receive()
+        select(2, subtasks:receive()):cancel()
+        future:]] .. reading .. "() os.exit(0)"))
+    end)
+  end
+
   it("keeps a failing status that the script chose", function()
     assert.equal(9, command.run("", "local pool = luapool.single() " .. failures["a failure"] .. "os.exit(9)").status)
   end)
